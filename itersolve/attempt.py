@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from itersolve.backends.cuda.batch import Batch
 from itersolve.backends.cuda.engine import CudaEngine
-from itersolve.backends.cuda.values import ValueWriter
+from itersolve.backends.cuda.values import Destination, Tiles, ValueWriter
 from itersolve.backends.engine import Vector
 from itersolve.backends.explain import explain
 from itersolve.choice import Choice
@@ -18,10 +18,11 @@ from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import compact_view, read_into
 from itersolve.handles import Cancellation
 from itersolve.methods.cycle import HISTORY_SIZE, RUNNING, Answer, Cycle
-from itersolve.operators.csr import CsrMatrix
-from itersolve.operators.dense import DenseMatrix
+from itersolve.operators.bands import TILE
+from itersolve.operators.diagonals import DiagonalMatrix
 from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
+from itersolve.operators.storage import StoredMatrix
 from itersolve.operators.system import System
 from itersolve.preconditioners.preconditioner import IDENTITY, Inverse
 from itersolve.profiles import Stopwatch
@@ -95,33 +96,62 @@ class Attempt:
         """Whether new values change nothing but the matrix and its Jacobi scaling."""
         return (self.M is IDENTITY or self.M.scaling is not None) and not self.choice.method._looks_at_values
 
+    @property
+    def matrix(self) -> StoredMatrix:
+        matrix = self.A.stored(self.dtype)
+        assert isinstance(matrix, StoredMatrix)
+        return matrix
+
+    @property
+    def has_table(self) -> bool:
+        return isinstance(matrix := self.matrix, DiagonalMatrix) and matrix.is_table
+
     def write_values(self, pattern: Pattern, values: NDArray[Any], policy: str) -> None:
-        stored, changed = pattern.gather(values, self.A.dtype), [self.stored_values]
+        """In place, unless they outgrow a table: then `A` is a new system."""
+        new, matrix = self.A.with_matrix(pattern.with_values(pattern.gather(values, self.A.dtype))), self.matrix
+        changes: list[tuple[NDArray[Any], NDArray[Any]]] = [(matrix.values, new.values)]
+        if isinstance(matrix, DiagonalMatrix):
+            fresh = new.stored(self.dtype)
+            assert isinstance(fresh, DiagonalMatrix)
+            if fresh.layout != matrix.layout:
+                self.update(new, policy)
+                return
+            changes = [(matrix.values, fresh.values), *[(matrix.codes, fresh.codes)] * matrix.is_table]
         if self.M.scaling is not None and policy != "keep":
-            scaling = self._set_up_preconditioner(self.A.with_matrix(pattern.with_values(stored))).scaling
+            scaling = self._set_up_preconditioner(new).scaling
             assert scaling is not None
-            self.M.scaling.factors[:] = scaling.factors
-            changed.append(self.M.scaling.factors)
-        self.A.values[:] = stored
+            changes.append((self.M.scaling.factors, scaling.factors))
+        if isinstance(matrix, DiagonalMatrix):
+            self.A.values[:] = new.values
         self.A.forget()
         with self.engine.active():
-            for operand in changed:
+            for operand, entries in changes:
+                operand[:] = entries
                 self.engine.reload(operand)
 
-    def write_device_values(self, pattern: Pattern, values: DeviceArray, policy: str, stream: int | None) -> None:
-        engine, scaling = self.engine, None if policy == "keep" else self.M.scaling
+    def write_device_values(self, pattern: Pattern, values: DeviceArray, policy: str, stream: int | None) -> bool:
+        """False, with nothing changed, if rows that share their place in a table would now differ."""
+        engine, matrix, scaling = self.engine, self.matrix, None if policy == "keep" else self.M.scaling
         assert isinstance(engine, CudaEngine)
-        stored = engine.address_of(self.stored_values), self.A.dtype
-        factors = None if scaling is None else (engine.address_of(scaling.factors), scaling.factors.dtype)
+        codes = engine.address_of(matrix.codes) if isinstance(matrix, DiagonalMatrix) and matrix.is_table else None
+        stored = Destination(engine.address_of(matrix.values), matrix.values, codes)
+        factors = None if scaling is None else Destination(engine.address_of(scaling.factors), scaling.factors)
         with engine.active(), ExitStack() as held:
             engine.follow_arrays([values], stream)
-            self.value_writer(pattern).write(compact_view(engine.stream, values, held), 1, stored, factors, scaling)
+            writer = self.value_writer(pattern)
+            writer.write(compact_view(engine.stream, values, held), 1, stored, factors, scaling)
             engine.finish_copies()
+        return not writer.was_refused
 
     def value_writer(self, pattern: Pattern) -> ValueWriter:
         assert isinstance(self.engine, CudaEngine)
         if pattern not in self._value_writers:
-            self._value_writers = {pattern: ValueWriter(self.engine.stream, pattern.value_map, self.engine.held)}
+            while self._value_writers:  # a pattern can grow within its diagonals, and the engine then stays
+                self._value_writers.popitem()[1].close()
+            matrix = self.matrix
+            tiles = Tiles(TILE, matrix.width, matrix.bands.slots) if isinstance(matrix, DiagonalMatrix) else None
+            self._value_writers[pattern] = writer = ValueWriter(self.engine.stream, pattern.value_map, tiles)
+            self.engine.held.callback(writer.close)
         return self._value_writers[pattern]
 
     def batch(self, own: dict[Any, int]) -> Batch:
@@ -136,18 +166,14 @@ class Attempt:
 
     def fetch_values(self) -> None:
         """Brings the host's copies up to date with values that were written on the device."""
-        engine = self.engine
+        engine, matrix = self.engine, self.matrix
         assert isinstance(engine, CudaEngine)
         with engine.active():
-            for operand in (self.stored_values, *([self.M.scaling.factors] if self.M.scaling else [])):
+            for operand in (matrix.values, *([self.M.scaling.factors] if self.M.scaling else [])):
                 read_into(engine.stream, engine.address_of(operand), operand.dtype, operand)
+        if isinstance(matrix, DiagonalMatrix):
+            self.A.values[:] = matrix.entries()
         self.A.forget()
-
-    @property
-    def stored_values(self) -> NDArray[Any]:
-        matrix = self.A.stored(self.dtype)
-        assert isinstance(matrix, CsrMatrix | DenseMatrix)
-        return matrix.values
 
     def start(self, request: Request, cancellation: Cancellation) -> Callable[[], Outcome]:
         """Queues the solve. The function returned waits for it, and leaves the answer in `request.x`."""

@@ -10,6 +10,7 @@ import numpy as np
 from itersolve.attempt import NEVER, Attempt, Request
 from itersolve.backends.cuda.batch import fits_in_blocks
 from itersolve.backends.cuda.engine import CudaEngine
+from itersolve.backends.cuda.values import Destination
 from itersolve.backends.stage_writer import Copy
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.memory import DeviceMemory
@@ -29,6 +30,8 @@ def solve_batch(strategy: Strategy, request: Request, values: Vector | None, can
     codes, iterations, residual = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count)
     left: Iterable[int] = range(count)
     if _suits_blocks(strategy, attempt, count, values):
+        if values is not None and attempt.has_table:
+            strategy.give_up_table(attempt)  # the systems share a kernel, and each has rows of its own
         codes, iterations, residual = _solve_in_blocks(strategy, attempt, request, values)
         gives_way = np.isin(codes, [status.value for status in attempt.choice.gives_way_after])
         left = np.flatnonzero(gives_way & (iterations < request.limits["maxiter"]) & np.isfinite(residual)).tolist()
@@ -116,10 +119,11 @@ def _solve_in_blocks(
         }
         if values is not None:
             assert strategy.pattern is not None
-            operands = [attempt.stored_values, *([attempt.M.scaling.factors] if attempt.M.scaling else [])]
+            operands = [attempt.matrix.values, *([attempt.M.scaling.factors] if attempt.M.scaling else [])]
             own |= {id(operand): (memory(operand.size, operand.dtype), operand.size) for operand in operands}
-            stored, scaling, *_ = (*((own[id(operand)][0], operand.dtype) for operand in operands), None)
+            stored, scaling, *_ = (*(Destination(own[id(operand)][0], operand) for operand in operands), None)
             assert stored is not None
+            stream.zero(stored.address, count * stored.like.nbytes)  # diagonals have holes
             attempt.value_writer(strategy.pattern).write(
                 compact_view(stream, values, held), count, stored, scaling, attempt.M.scaling
             )

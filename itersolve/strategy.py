@@ -97,14 +97,24 @@ class Strategy:
         first = self.attempt(0, self.latest.dtype)
         if first.takes_values and first.dtype == self.dtype:
             if isinstance(values, DeviceArray) and self.target.gpu is not None:
-                first.write_device_values(self.pattern, values, policy, stream)
+                if not first.write_device_values(self.pattern, values, policy, stream):
+                    self.give_up_table(first)
+                    first.write_device_values(self.pattern, values, policy, stream)
                 self._ahead_of_host = first
             else:
                 self._catch_up()  # a scaling that is kept may be ahead on the device too
                 first.write_values(self.pattern, as_host(values), policy)
+                self._A = first.A
             self._keep_only(first)
         else:
             self.replace_system(self._with_values(values), self.pattern, policy)
+
+    def give_up_table(self, first: Attempt) -> None:
+        """Stores the same matrix as full diagonals from now on. The method and the preconditioner stay."""
+        with self._timed():
+            first.update(self.A.without_table(), "keep")
+        self._A = first.A
+        self._keep_only(first)
 
     def twin(self, values: Vector, dtype: np.dtype[Any]) -> "Strategy":
         """Another, ready to solve in that type, for the matrix with these values."""

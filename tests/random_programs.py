@@ -5,7 +5,7 @@ import random
 import numpy as np
 import scipy.sparse as sp
 
-from itersolve.operators.inputs import stored_matrix
+from itersolve.operators.storage import stored_matrix
 from itersolve.program.nodes import INT, REAL, Kind
 from itersolve.program.primitives import dot, maximum, norm, sqrt, where, zeros_like
 from itersolve.program.state import Program, Trip, Variables

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,14 @@ class RowProduct:
     def size(self, name: str, value: int) -> str:
         return self.writer.add_parameter(f"{self.matrix.name}_{name}", UINT32, value)
 
+    def local(self, name: str, expression: str) -> str:
+        name = self.writer.names.new(f"{self.matrix.name}_{name}")
+        self.writer.row_products.append(f"{name} = {expression}")
+        return name
+
+    def add_terms(self, terms: Sequence[tuple[str, str]]) -> None:
+        self._in_first_lane([self.add(*self.factors(value, column, "")) for value, column in terms])
+
     def add_entries(self, first: str, end: str, value: str, column: str) -> None:
         self.writer.row_products += self.writer.entry_loop(self, first, end, value, column)
 
@@ -65,8 +74,10 @@ class RowProduct:
             lines.append(f"{outer} = uint32(uint32({rest}) // {extent})")
             index, rest = [f"int64(uint32({rest} - {outer} * {extent}))", *index], outer
         value = f"{type_name(self.node.dtype)}(kernel({', '.join([f'int64({rest})', *index, *given])}))"
-        lines.append(f"{self.total} = {value}")
-        writer.row_products += lines if self.lanes == 1 else ["if lane == 0:", *(f"    {line}" for line in lines)]
+        self._in_first_lane([*lines, f"{self.total} = {value}"])
+
+    def _in_first_lane(self, lines: list[str]) -> None:
+        self.writer.row_products += lines if self.lanes == 1 else ["if lane == 0:", *(f"    {line}" for line in lines)]
 
     def _argument(self, arg: Any) -> str:
         pointer = self.array("arg", arg)

@@ -1,12 +1,13 @@
 """Compressed sparse rows."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.program.matrix import Matrix, RowWriter
+from itersolve.program.matrix import Matrix, Part, Rows, RowWriter
 
 
 class CsrMatrix(Matrix):
@@ -17,7 +18,12 @@ class CsrMatrix(Matrix):
         self._starts, self._columns = _unsigned(matrix.indptr), _unsigned(matrix.indices)
 
     def __str__(self) -> str:
-        return f"{self.shape[0]:,} × {self.shape[1]:,} in CSR, {self._matrix.nnz:,} entries"
+        size = f"{self._matrix.nnz:,} entries, {self.nbytes:,} bytes"
+        return f"{self.shape[0]:,} × {self.shape[1]:,} in {self._format}, {size}"
+
+    @property
+    def _format(self) -> str:
+        return "CSR"
 
     @property
     def nbytes(self) -> int:
@@ -31,6 +37,12 @@ class CsrMatrix(Matrix):
         starts, columns = row.array("starts", self._starts), row.array("columns", self._columns)
         values = row.array("values", self.values)
         row.add_entries(f"{starts}[i]", f"{starts}[i + 1]", f"{values}[{{k}}]", f"{columns}[{{k}}]")
+
+    def parts(self, first: Rows, last: Rows) -> Iterator[Part]:
+        yield Part.of(self._starts, first, last + 1, first < last)
+        lo, hi = self._starts.take(first, mode="clip"), self._starts.take(last, mode="clip")
+        for array in (self._columns, self.values):
+            yield Part.of(array, lo, hi, first < last)
 
     def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(self._matrix @ vector)

@@ -1,11 +1,12 @@
 """Dense rows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.program.matrix import Matrix, RowWriter
+from itersolve.program.matrix import Matrix, Part, Rows, RowWriter
 
 
 class DenseMatrix(Matrix):
@@ -15,7 +16,7 @@ class DenseMatrix(Matrix):
         self.values = matrix.reshape(-1)
 
     def __str__(self) -> str:
-        return f"{self.shape[0]:,} × {self.shape[1]:,}, dense"
+        return f"{self.shape[0]:,} × {self.shape[1]:,}, dense, {self.nbytes:,} bytes"
 
     @property
     def nbytes(self) -> int:
@@ -28,6 +29,9 @@ class DenseMatrix(Matrix):
     def write_row(self, row: RowWriter) -> None:
         values, width = row.array("values", self.values), row.size("width", self.shape[1])
         row.add_entries("0", width, f"{values}[int64(i) * {width} + {{k}}]", "{k}")
+
+    def parts(self, first: Rows, last: Rows) -> Iterator[Part]:
+        yield Part.of(self.values, first * self.shape[1], last * self.shape[1], first < last)
 
     def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
         return np.asarray(self._matrix @ vector)

@@ -8,11 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.gpu.arrays import DeviceArray, is_device_array, library_of, refuse_gradients
-from itersolve.operators.csr import CsrMatrix
-from itersolve.operators.dense import DenseMatrix
 from itersolve.operators.foreign import on_host
 from itersolve.operators.structure import check_structure
-from itersolve.program.matrix import Matrix
 from itersolve.program.nodes import real_part
 
 # Kernels index with 32 bits, and step past the end by up to a grid of threads.
@@ -51,12 +48,6 @@ def checked_matrix(A: Any, name: str) -> HostMatrix:
     _check_square(array.shape, name)
     _check_finite(array, name)
     return np.array(array, dtype=working_dtype(array.dtype), order="C")
-
-
-def stored_matrix(matrix: HostMatrix, name: str, dtype: np.dtype[Any]) -> Matrix:
-    """The matrix in the precision of the solve. A real one stays real in a complex solve."""
-    matrix = matrix.astype(dtype if matrix.dtype.kind == "c" else real_part(dtype), copy=False)
-    return DenseMatrix(name, matrix) if isinstance(matrix, np.ndarray) else CsrMatrix(name, matrix)
 
 
 def checked_vector(vector: Any, name: str, shape: tuple[int, ...], batch: bool = False) -> Vector:

@@ -7,12 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.gpu.arrays import DeviceArray
-from itersolve.operators.inputs import HostMatrix, is_hermitian, stored_matrix
+from itersolve.operators.diagonals import DiagonalMatrix, Layout
+from itersolve.operators.inputs import HostMatrix, is_hermitian
+from itersolve.operators.storage import stored_matrix
 from itersolve.program.matrix import Matrix
 
 
 class System:
     has_entries = has_diagonal = True
+    _layout: Layout | None = None  # its own if it is stored by diagonals; until then, that of the matrix it replaces
 
     def __init__(self, matrix: HostMatrix, hermitian: bool | None = None, name: str = "A") -> None:
         self.matrix, self.name, self.rows = matrix, name, int(matrix.shape[0])
@@ -49,7 +52,17 @@ class System:
         return self.matrix.reshape(-1) if isinstance(self.matrix, np.ndarray) else np.asarray(self.matrix.data)
 
     def with_matrix(self, matrix: HostMatrix) -> "System":
-        return System(matrix, self._told_hermitian, self.name)
+        """Its successor, which keeps its format as far as it can."""
+        new = System(matrix, self._told_hermitian, self.name)
+        new._layout = self._layout
+        return new
+
+    def without_table(self) -> "System":
+        """The same matrix, with room for every row to have values of its own."""
+        assert self._layout is not None
+        new = self.with_matrix(self.matrix)
+        new._layout = self._layout._replace(table_rows=None)
+        return new
 
     def forget(self) -> None:
         """Drops what was worked out from values that have since been changed in place."""
@@ -76,7 +89,9 @@ class System:
         return self._stored[dtype]
 
     def _store(self, dtype: np.dtype[Any]) -> Matrix:
-        return stored_matrix(self.matrix, self.name, dtype)
+        matrix = stored_matrix(self.matrix, self.name, dtype, self._layout)
+        self._layout = matrix.layout if isinstance(matrix, DiagonalMatrix) else None
+        return matrix
 
     def inverse_diagonal(self, dtype: np.dtype[Any], needed_by: str | None) -> NDArray[Any]:
         """If nothing needs it in full, there is 1 in place of a zero."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from itersolve.checks import check_integer
-from itersolve.operators.inputs import stored_matrix
+from itersolve.operators.storage import stored_matrix
 from itersolve.operators.system import System
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.operators.inputs import stored_matrix
+from itersolve.operators.storage import stored_matrix
 from itersolve.operators.system import System
 from itersolve.preconditioners.chebyshev import Polynomial
 from itersolve.preconditioners.spectrum import radius_bound

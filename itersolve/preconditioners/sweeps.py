@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.checks import check_real
-from itersolve.operators.inputs import stored_matrix
+from itersolve.operators.storage import stored_matrix
 from itersolve.operators.system import System, in_precision
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
 from itersolve.program.primitives import Value, named

@@ -1,7 +1,8 @@
 """What a program needs from a matrix, whatever its storage."""
 
 from abc import ABC, abstractmethod
-from typing import Any, NoReturn, Protocol
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,20 @@ from numpy.typing import NDArray
 from itersolve.program.nodes import Kind, widest
 from itersolve.program.primitives import Value
 from itersolve.program.traced import Traced, lift
+
+Rows = NDArray[np.int64]
+
+
+class Part(NamedTuple):
+    """Range `r` of rows reads only `array[lo[r]:hi[r]]`."""
+
+    array: NDArray[Any]
+    lo: Rows
+    hi: Rows
+
+    @classmethod
+    def of(cls, array: NDArray[Any], lo: NDArray[Any], hi: NDArray[Any], is_read: NDArray[np.bool_]) -> "Part":
+        return cls(array, np.where(is_read, lo, 0).astype(np.int64), np.where(is_read, hi, 0).astype(np.int64))
 
 
 class RowWriter(Protocol):
@@ -24,6 +39,12 @@ class RowWriter(Protocol):
 
     def size(self, name: str, value: int) -> str:
         """Makes a 32-bit size an argument of the kernel, and returns its name there."""
+
+    def local(self, name: str, expression: str) -> str:
+        """Works something out once for the row, and returns its name."""
+
+    def add_terms(self, terms: Sequence[tuple[str, str]]) -> None:
+        """Adds each `(value, column)` as `add_entries` would, but with no loop, and in one thread."""
 
     def add_entries(self, first: str, end: str, value: str, column: str) -> None:
         """Adds `value` times entry `column` of the vector, for `k` from `first` up to `end`. Both may name `{k}`."""
@@ -47,11 +68,18 @@ class Matrix(ABC):
     @property
     @abstractmethod
     def row_lengths(self) -> tuple[float, int]:
-        """The mean and the largest number of entries in a row."""
+        """The entries that threads could share in a typical row, and in the longest."""
 
     @abstractmethod
     def write_row(self, row: RowWriter) -> None:
         """Writes the source of row `i` times a vector."""
+
+    def parts(self, first: Rows, last: Rows) -> Iterator[Part]:
+        """What the rows from each `first` up to its `last` read of each array that `write_row` names.
+
+        The arrays are the same objects every time. An empty range reads `[0:0]`. One left out may be read anywhere.
+        """
+        return iter(())
 
     @abstractmethod
     def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
