@@ -6,8 +6,10 @@ import warnings
 import numpy as np
 from numba import cuda
 
+from gpu_tools import gpu_modes, print_machine
 from itersolve import Loop, Param
-from timing import MODES, median_seconds, print_heading, print_machine, print_row
+from markdown_tables import print_heading, print_row
+from timing import median_seconds
 
 N, BLOCK = 16_384, 256
 GRID = N // BLOCK
@@ -72,7 +74,8 @@ def main():
     by_hand(expected, x_new, count, stop, 33)
     timed = arrays()
     print_times(("Numba launches", ""), lambda last: by_hand(*timed, count, stop, last), repeats=3)
-    for mode, unroll in [("plain", "auto"), *itertools.product(MODES[1:], ("auto", 1, 8, 64))]:
+    graph_modes = [mode for mode in gpu_modes() if mode not in ("plain", "persistent")]
+    for mode, unroll in [("plain", "auto"), *itertools.product(graph_modes, ("auto", 1, 8, 64))]:
         x, x_new = arrays()
         with make_loop(x, x_new, count, mode=mode, unroll=unroll) as loop:
             if loop.run({"last": 33}).iterations != 33 or (x.copy_to_host() != expected.copy_to_host()).any():

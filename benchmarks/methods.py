@@ -3,15 +3,15 @@
 import numpy as np
 import pyamg
 
-import itersolve
+from gpu_tools import print_machine, time_solve
 from itersolve import gallery
 from itersolve.preconditioners import AMG
-from timing import MATRICES, check_residual, print_heading, print_machine, print_row, random_vector, time_solve
+from markdown_tables import print_heading, print_row
+from problems import MATRICES, random_vector, real_matrix
 
 
 def timed(A, b, **options):
     seconds, result = time_solve(A, b, **options)
-    check_residual(A, b, result)
     if not result.converged:
         raise AssertionError(f"not converged: {result}")
     return seconds, result
@@ -34,7 +34,7 @@ def multigrid():
 def gmres():
     print_heading("GMRES(30) with Jacobi scaling", "matrix", "inner steps", "solve, ms", "µs a step")
     for name in ("sherman5", "orsirr_1"):
-        A = itersolve.read_matrix(MATRICES / f"{name}.mtx.gz")
+        A = real_matrix(name)
         seconds, result = timed(A, A @ np.ones(A.shape[0]), method="gmres", M="jacobi")
         print_row(name, result.iterations, f"{1e3 * seconds:.2f}", f"{1e6 * seconds / result.iterations:.1f}")
 

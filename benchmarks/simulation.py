@@ -6,8 +6,11 @@ import cupy
 import numpy as np
 
 import itersolve
+from gpu_tools import print_machine
 from itersolve import Operator, gallery
-from timing import median_seconds, print_heading, print_machine, print_row, random_vector
+from markdown_tables import print_heading, print_row
+from problems import random_vector
+from timing import median_seconds
 
 
 def laplace(i, j, u):
