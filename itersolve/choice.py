@@ -18,6 +18,7 @@ METHODS: dict[str, Callable[[], Method]] = {
     "sor": methods.SOR,
     "chebyshev": methods.Chebyshev,
     "cg": methods.CG,
+    "pipelined_cg": methods.PipelinedCG,
     "minres": methods.MINRES,
     "bicgstab": methods.BiCGSTAB,
     "gmres": methods.GMRES,

@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.checks import check_integer
+from itersolve.errors import UnsuitableMode
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.graph.operands import as_value
@@ -40,7 +42,10 @@ class Comparison:
     title: str
     rows: tuple[Row, ...]
     disagreeing: tuple[str, ...]
-    """The modes whose answer or iteration count differs from the first row's."""
+    """The modes whose answer or iteration count differs from the first row's.
+
+    On a GPU, `persistent` adds its sums in another order, so it need only reach the same verdict.
+    """
 
     @property
     def agree(self) -> bool:
@@ -53,8 +58,10 @@ class Comparison:
             counts = f"{row.iterations:,}", f"{row.launches:,}"
             cells.append((row.mode, f"{row.seconds * 1e3:,.2f} ms", each, *counts, f"{row.speedup:.1f}×"))
         verdict = f"THE MODES DISAGREE: {', '.join(self.disagreeing)} against {self.rows[0].mode}."
-        verdicts = ["The modes agree bit for bit." if self.agree else verdict] * (len(self.rows) > 1)
-        return "\n".join([self.title, table(cells), *verdicts])
+        if self.agree:
+            apart = any(_sums_differently(row.result) for row in self.rows)
+            verdict = "The modes agree" + ": persistent on the verdict, the others" * apart + " bit for bit."
+        return "\n".join([self.title, table(cells), *[verdict] * (len(self.rows) > 1)])
 
     __repr__ = __str__
 
@@ -77,7 +84,7 @@ def compare(
     Print the result for a table. A loop starts each run from the same array contents, and has them again afterwards.
 
     Args:
-        modes: By default, all that the device has.
+        modes: By default, all that can run it on the device.
         repeats: How many warm runs are timed in each mode.
         options: The keywords of `solve` except `mode`; for a loop, `maxiter` and `unroll`.
     """
@@ -95,12 +102,11 @@ def compare(
 
 def _compare_solves(A: Any, b: Any, modes: Sequence[str] | None, repeats: int, options: dict[str, Any]) -> Comparison:
     device = options.get("device", "auto")
-    modes = modes or available_modes(choose_gpu(device))
-    for mode in modes:
+    for mode in modes or ():
         choose_target(device, mode, options.get("unroll", "auto"))
     runs: list[tuple[Result, float]] = []
-    for mode in modes:
-        with Solver(A, mode=mode, **options, _expecting=(b,)) as solver:
+    for mode in modes or available_modes(choose_gpu(device)):
+        with suppress(*[] if modes else [UnsuitableMode]), Solver(A, mode=mode, **options, _expecting=(b,)) as solver:
             result = solver.solve(b, warn=False if runs else None)
             runs.append((result, statistics.median(_seconds(solver.solve, b, warn=False) for _ in range(repeats))))
     first = runs[0][0]
@@ -142,8 +148,17 @@ def _comparison(title: str, runs: list[tuple[Any, float]], fingerprints: list[An
     for result, seconds in runs:
         each = seconds * 1e6 / result.iterations if result.iterations else float("nan")
         rows.append(Row(result.mode, seconds, each, result.iterations, result.launches, runs[0][1] / seconds, result))
-    differing = (row.mode for row, seen in zip(rows, fingerprints, strict=True) if seen != fingerprints[0])
+    first_alike: dict[bool, Any] = {}
+    differing = []
+    for row, seen in zip(rows, fingerprints, strict=True):
+        same_bits = first_alike.setdefault(_sums_differently(row.result), seen) == seen
+        if not same_bits or getattr(row.result, "converged", None) != getattr(rows[0].result, "converged", None):
+            differing.append(row.mode)
     return Comparison(title, tuple(rows), tuple(differing))
+
+
+def _sums_differently(result: Any) -> bool:
+    return bool(result.mode == "persistent" and result.device != "cpu")
 
 
 def _seconds(run: Callable[..., object], *args: Any, **options: Any) -> float:

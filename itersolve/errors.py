@@ -7,3 +7,7 @@ class Error(RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """A solve ended without reaching its tolerance."""
+
+
+class UnsuitableMode(ValueError):
+    """The device has the mode, but this solve cannot use it."""

@@ -183,7 +183,7 @@ class _Problem:
         if all(getattr(given, "dtype", None) in (np.float32, np.complex64) for given in (self.A, self._b_view)):
             M, x0 = _in_single_precision(M), _in_single_precision(x0)
         options: dict[str, Any] = {"method": method, "M": M, "x0": x0, "maxiter": maxiter}
-        return Solver(self.A, **options, **self.tolerances, warn=False, _expecting=(self.b,))
+        return Solver(self.A, **options, **self.tolerances, warn=False, _expecting=(self.b,), _once=True)
 
     def _solve_watched(self, method: Any, maxiter: int, watch: Callable[[Progress], object]) -> Result:
         """Shows the last iteration too, which the solver does not."""

@@ -27,7 +27,7 @@ from itersolve.operators.system import System
 from itersolve.profiles import Profile, Stopwatch
 from itersolve.result import BatchResult, Result, Status
 from itersolve.strategy import Strategy
-from itersolve.target import choose_target
+from itersolve.target import choose_target, cpu_answers_sooner
 from itersolve.vectors import Vectors, as_given
 
 
@@ -53,6 +53,7 @@ class Solver:
         warn: bool = True,
         stream: Any = None,
         _expecting: tuple[Any, ...] = (),  # right-hand sides that decide the type and the device
+        _once: bool = False,  # no other solve will follow
     ) -> None:
         started = time.perf_counter()
         self._limits = _checked_limits(rtol, atol, maxiter)
@@ -70,6 +71,8 @@ class Solver:
         operators = [system, *(() if strategy.M is None else strategy.M._operators())]
         if isinstance(device, str) and device == "auto":
             device = _where_the_data_is(A, operators, vectors, expects_b=bool(_expecting))
+            if device == "auto" and _once and cpu_answers_sooner(system, mode, unroll):
+                device = "cpu"
         strategy.target = choose_target(device, mode, unroll, any(operator.is_opaque for operator in operators))
         strategy.unreported["setup"] = time.perf_counter() - started
         self._turn, self._vectors = Turn("Solver"), Vectors()
@@ -310,7 +313,7 @@ def solve(
         stream: A CuPy, PyTorch, Numba or `cuda.core` stream, or a handle. The solve follows what is queued on it.
     """
     options = {name: value for name, value in locals().items() if name not in ("A", "b")}
-    with Solver(A, **options, _expecting=(b,)) as solver:
+    with Solver(A, **options, _expecting=(b,), _once=True) as solver:
         return solver.solve(b)
 
 

@@ -1,42 +1,54 @@
 """Where and how a solve runs: the `device`, `mode` and `unroll` keywords, checked and resolved."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from itersolve.backends.cpu.engine import CPU_MODES, CpuEngine
-from itersolve.backends.cuda.engine import CudaEngine
+from itersolve.backends.cuda.choice import cuda_engine
 from itersolve.backends.engine import Engine
+from itersolve.errors import UnsuitableMode
 from itersolve.gpu.device import Device, get_device, gpu_index, why_no_gpu
 from itersolve.loop.modes import MODES, check_mode, check_unroll, resolve_mode, why_not_on
+from itersolve.operators.system import System
 from itersolve.program.plan import Plan
 from itersolve.program.state import Trip
+
+ONE_OFF_CPU_WORK = 2e6  # below this, the CPU is done before the GPU is set up
 
 
 @dataclass(frozen=True)
 class Target:
     gpu: Device | None
-    mode: str
+    mode: str  # on a GPU, "auto" is settled for each plan
     unroll: int | None
 
     def engine(self, plan: Plan, trip: Trip) -> Engine:
         if self.gpu is None:
             return CpuEngine(plan, self.mode)
-        return CudaEngine(plan, trip, self.gpu, self.mode, self.unroll)
+        return cuda_engine(plan, trip, self.gpu, self.mode, self.unroll)
 
 
 def choose_target(device: Any, mode: Any, unroll: Any, host_takes_steps: bool = False) -> Target:
     mode, unroll, gpu = check_mode(mode), check_unroll(unroll), choose_gpu(device)
     if host_takes_steps:
         if mode not in ("auto", "plain"):
-            raise ValueError(
+            raise UnsuitableMode(
                 f"mode {mode!r} cannot call a Python matvec: use 'plain', or an Operator with a row function"
             )
         mode = "plain"
     if gpu is not None:
-        return Target(gpu, resolve_mode(gpu, mode), unroll)
+        resolve_mode(gpu, mode)
+        return Target(gpu, mode, unroll)
     if mode != "auto" and (reason := why_not(mode, None)):
         raise ValueError(f"mode {mode!r} cannot run on the CPU: {reason}")
     return Target(None, "persistent" if mode == "auto" else mode, unroll)
+
+
+def cpu_answers_sooner(A: System, mode: Any, unroll: Any) -> bool:
+    """For one solve of host data. A Krylov method takes on the order of √n iterations."""
+    asks_for_nothing = check_mode(mode) == "auto" and check_unroll(unroll) is None
+    return asks_for_nothing and A.has_entries and (A.rows + A.values.size) * math.sqrt(A.rows) <= ONE_OFF_CPU_WORK
 
 
 def choose_gpu(device: Any) -> Device | None:

@@ -59,6 +59,7 @@ class SimulatedDriver:
         self.objects = {}  # streams, events, graphs and executables that are alive, by handle
         self.capacity, self.version = 1 << 30, 13000
         self.instantiations = 0
+        self.attributes = dict(DEVICE)  # with no cooperative launch, so that `auto` is a graph unless a test says so
         self.simulator = Simulator()
         self._queued, self._done, self._capturing = defaultdict(list), defaultdict(int), {}
         self._running = defaultdict(threading.RLock)
@@ -142,7 +143,7 @@ class SimulatedDriver:
         return OK, self.capacity
 
     def cuDeviceGetAttribute(self, attribute, device):
-        return OK, DEVICE.get(attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
+        return OK, self.attributes.get(attribute.name.removeprefix("CU_DEVICE_ATTRIBUTE_"), 0)
 
     def cuCtxPopCurrent(self):
         return OK, 0
@@ -254,6 +255,10 @@ class SimulatedDriver:
     def cuLaunchKernel(self, function, gx, gy, gz, bx, by, bz, shared_bytes, stream, arguments, extra):
         return self.queue(stream, self._kernel(function, (gx, gy, gz), (bx, by, bz), shared_bytes, arguments))
 
+    def cuLaunchCooperativeKernel(self, function, *launch):
+        assert launch[0] <= self.attributes["MULTIPROCESSOR_COUNT"]
+        return self.cuLaunchKernel(function, *launch, extra=0)
+
     def _kernel(self, handle, grid, block, shared_bytes, arguments):
         """Reads the arguments now, as the driver does, and finds the memory that they point to when it runs."""
         kernel, places = self._functions[int(handle) - 1], itertools.count(arguments, 8)
@@ -277,6 +282,9 @@ class SimulatedDriver:
         def args():
             return [part() for part in parts]
 
+        if kernel.function.__name__ == "persistent":
+            shape = grid[0], block[0], shared_bytes
+            return lambda: self.simulator.launch_together(kernel.function, *shape, args(), self._allocation)
         if kernel.threads:
             return lambda: self.simulator.launch(kernel.function, grid, block, shared_bytes, args())
         return lambda: kernel.function(*args())

@@ -13,6 +13,8 @@ from numba import cuda
 from numba.cuda.simulator.kernel import BlockManager
 from numba.cuda.simulator.kernelapi import FakeCUDAModule
 
+from simulated_team import TeamPrimitives
+
 WARP_SIZE = 2
 
 
@@ -22,7 +24,7 @@ class RunningKernel:
     module = None
 
     def __getattr__(self, name):
-        return getattr(self.module, name)
+        return getattr(Simulator.team if vars(Simulator.team) else self.module, name)
 
 
 class SharedMemory:
@@ -40,7 +42,7 @@ class SharedMemory:
         return self._arrays.setdefault((caller.f_code, caller.f_lineno), fresh)
 
 
-class Simulator:
+class Simulator(TeamPrimitives):
     """Also the target that the library's kernel functions are built on."""
 
     warp_size, sqrt, nanoseconds = WARP_SIZE, np.sqrt, time.perf_counter_ns
@@ -65,6 +67,8 @@ class Simulator:
     def shuffle(self, value, distance):
         thread = self.cuda.threadIdx.x
         assert distance < self.warp_size
+        if vars(self.team):
+            return self.team.shuffle(value, distance, self.warp_size)
         self._offered[thread] = value
         self.cuda.syncthreads()
         value = self._offered[thread ^ distance]

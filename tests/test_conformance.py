@@ -10,7 +10,7 @@ from itersolve import gallery
 from itersolve.preconditioners import AMG
 from judge import random_vector, solved
 
-METHODS = ("jacobi", "chebyshev", "cg", "minres", "bicgstab", "gmres")
+METHODS = ("jacobi", "chebyshev", "cg", "minres", "bicgstab", "gmres", "pipelined_cg")
 PRECONDITIONERS = (None, "jacobi", "block_jacobi", "ssor", "chebyshev", "amg", "matrix")
 DTYPES = ("float64", "float32", "complex128", "complex64")
 TABLE = [
@@ -30,6 +30,7 @@ SAMPLE = [
     ("chebyshev", "jacobi", "complex64", "sparse"),
     ("cg", "amg", "float32", "sparse"),
     ("cg", "ssor", "complex128", "dense"),
+    ("pipelined_cg", "jacobi", "complex128", "sparse"),
     ("minres", "chebyshev", "complex64", "sparse"),
     ("bicgstab", "matrix", "complex128", "sparse"),
     ("gmres", None, "float32", "dense"),
@@ -55,7 +56,7 @@ def system(method, dtype, storage, side):
     n = side * side
     upper = sp.triu(gallery.poisson2d(side), 1, format="csr").astype(dtype)
     upper.data *= random_vector(upper.nnz, dtype)
-    off_diagonal = upper + upper.conj().T * (1 if method in ("cg", "minres", "chebyshev") else 0.5)
+    off_diagonal = upper + upper.conj().T * (1 if method in ("cg", "pipelined_cg", "minres", "chebyshev") else 0.5)
     A = sp.csr_array(off_diagonal + sp.diags_array(abs(off_diagonal).sum(axis=1) * 1.3 + np.linspace(0.1, 3, n)))
     return (A.toarray() if storage == "dense" else A).astype(dtype), random_vector(n, dtype, seed=1)
 

@@ -6,6 +6,9 @@ import numpy as np
 import pytest
 
 import itersolve
+from itersolve.backends.cuda.persistent.engine import write_stages
+from itersolve.backends.cuda.persistent.kernel import kernel_source
+from itersolve.backends.cuda.persistent.team import Team
 from itersolve.backends.cuda.shape import choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.gpu import copier
@@ -16,18 +19,30 @@ from itersolve.gpu.signatures import ArrayType
 from itersolve.target import Target
 from test_conformance import SAMPLE, preconditioner, system
 
-H100 = SimpleNamespace(largest_block=1024, warp_size=32, resident_threads=132 * 2048)
+H100 = SimpleNamespace(largest_block=1024, warp_size=32, multiprocessors=132, resident_threads=132 * 2048)
 
 
-@pytest.mark.parametrize(("method", "M", "dtype", "storage"), SAMPLE)
-def test_the_conformance_table(cubin, monkeypatch, method, M, dtype, storage):
+def plan_of(monkeypatch, method, M, dtype, storage):
     plans = []
     monkeypatch.setattr(Target, "engine", lambda self, plan, trip: plans.append(plan))
     A, _ = system(method, dtype, storage, side=27)
     itersolve.Solver(A, method=method, M=preconditioner(M, A), device="cpu")
-    for stage in plans[0].stages:
-        source = CudaWriter(plans[0], stage, choose_shape(stage, H100)).kernel_source()
+    return plans[0]
+
+
+@pytest.mark.parametrize("case", SAMPLE, ids=str)
+def test_the_conformance_table(cubin, monkeypatch, case):
+    for stage in (plan := plan_of(monkeypatch, *case)).stages:
+        source = CudaWriter(plan, stage, choose_shape(stage, H100)).kernel_source()
         assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("case", [case for case in SAMPLE if case[0] in ("gauss_seidel", "gmres")], ids=str)
+def test_persistent_kernels(cubin, monkeypatch, case):
+    plan = plan_of(monkeypatch, *case)
+    team = Team(100, 256)
+    source = kernel_source(write_stages(plan, team, H100), plan.phase("step"), team, H100)
+    assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(("target", "source"), [("f8", "f4"), ("c16", "i4"), ("f4", "?"), ("f4", "f2"), ("c16", "c8")])

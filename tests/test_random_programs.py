@@ -12,12 +12,12 @@ from random_programs import TRIP, random_program
 DTYPES = ("float64", "complex128", "float32", "float64", "complex64")
 
 
-def agrees_with_numpy(seed, device):
+def agrees_with_numpy(seed, device, mode="auto"):
     program, inputs = random_program(seed, DTYPES[seed % len(DTYPES)])
     reference = Reference(program, inputs)
     reference.run()
 
-    engine = choose_target(device, "auto", 2).engine(make_plan(program), TRIP)
+    engine = choose_target(device, mode, 2).engine(make_plan(program), TRIP)
     tolerance = dict.fromkeys(("rtol", "atol"), 1000 * np.finfo(program.dtype).eps)
     with engine.active():
         engine.reset({name: value for name, value in inputs.items() if np.isscalar(value)})

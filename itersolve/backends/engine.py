@@ -1,7 +1,7 @@
 """A plan that is ready to run on one device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
@@ -28,7 +28,7 @@ class Engine(ABC):
     device: str
     mode: str
     unrolls: tuple[int, ...] = ()
-    writers: list[StageWriter]
+    writers: Sequence[StageWriter]
     like: Vector  # b: opaque stages make their arrays in its library
     words: NDArray[np.int64]  # the scalars, as the host last saw them
 

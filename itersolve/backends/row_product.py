@@ -31,12 +31,14 @@ class RowProduct:
     total: str
     low: str | None
     lanes: int
+    _sizes: int = 0
 
     def array(self, name: str, values: NDArray[Any]) -> str:
         return self.writer.array(f"{self.matrix.name}_{name}", values)
 
     def size(self, name: str, value: int) -> str:
-        return self.writer.add_parameter(f"{self.matrix.name}_{name}", UINT32, value)
+        self._sizes += 1
+        return self.writer.size(f"{self.matrix.name}_{name}", value, role=(self.matrix, self._sizes))
 
     def local(self, name: str, expression: str) -> str:
         name = self.writer.names.new(f"{self.matrix.name}_{name}")

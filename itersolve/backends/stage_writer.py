@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +44,19 @@ def indent(lines: Iterable[str]) -> Iterator[str]:
     return (f"    {line}" for line in lines)
 
 
+def function(name: str, parameters: str, body: Iterable[str]) -> str:
+    return "\n".join([f"def {name}({parameters}):", *indent(body), ""])
+
+
+def unpacked(parameters: Iterable[Parameter], start: int = 0) -> Iterator[str]:
+    """Lines that take the parameters from a table of words."""
+    for k, parameter in enumerate(parameters, start):
+        if parameter.is_pointer:
+            yield f"{parameter.name} = pointer(arguments[{k}], {type_name(parameter.dtype)})"
+        else:
+            yield f"{parameter.name} = uint32(arguments[{k}])"
+
+
 class StageWriter(ABC):
     lanes = 1
     callee: Any = None  # a user's function, which the source calls as `kernel`
@@ -67,7 +80,7 @@ class StageWriter(ABC):
         self.accumulators: list[str] = []  # one real number each
 
         self._texts: dict[Node, str] = {}
-        self._pointers: dict[Place | int | str, str] = {}
+        self._pointers: dict[Hashable, str] = {}
         self._in_rows = True
         transfers = stage.exits + (stage.jumps or [])
         roots = [*stage.writes.values(), *stage.sums, *stage.scalar_writes.values(), *(t.when for t in transfers)]
@@ -116,12 +129,18 @@ class StageWriter(ABC):
 
     def module(self, parameters: str, body: list[str]) -> str:
         routines = ["from __future__ import annotations\n", *self.routines] if self.routines else []
-        return "\n".join([*routines, f"def {self.stage.section}({parameters}):", *indent(body), ""])
+        return "\n".join([*routines, function(self.stage.section, parameters, body)])
 
     def array(self, wish: str, values: NDArray[Any] | Workspace) -> str:
         if id(values) not in self._pointers:
             self._pointers[id(values)] = self.add_parameter(wish, values.dtype, values)
         return self._pointers[id(values)]
+
+    def size(self, wish: str, value: int, role: Hashable) -> str:
+        """Two products with one matrix share their sizes, so that the compiler can share their loads."""
+        if role not in self._pointers:
+            self._pointers[role] = self.add_parameter(wish, UINT32, value)
+        return self._pointers[role]
 
     def _pointer(self, place: Place) -> str:
         buffer, current, spare = place.buffer, Place(place.buffer), Place(place.buffer, spare=True)
@@ -182,10 +201,10 @@ class StageWriter(ABC):
             arrays = self.array(basis.name, basis), capacity, self.array(node.detail.name, node.detail)
             text = f"{type_name(node.dtype)}({self.combination(*arrays, last)})"
             return self._assign(self.row_updates, self.names.new("combined"), text)
-        function = node.detail.function
-        self.routines.append(f"@jit\n{inspect.getsource(function)}")
+        routine = node.detail.function
+        self.routines.append(f"@jit\n{inspect.getsource(routine)}")
         arguments = [*(self.array(workspace.name, workspace) for workspace in node.detail.workspaces), *others, last]
-        return self._assign(self.epilogue, self._name(node), f"{function.__name__}({', '.join(arguments)})")
+        return self._assign(self.epilogue, self._name(node), f"{routine.__name__}({', '.join(arguments)})")
 
     def _name(self, node: Node) -> str:
         return self.names.new(node.name, f"new_{node.name}") if node.name else self.names.new("t")

@@ -81,6 +81,8 @@ class Device:
         self.resident_threads = self.multiprocessors * self.attribute("MAX_THREADS_PER_MULTIPROCESSOR")
         self.warp_size = self.attribute("WARP_SIZE")
         self.largest_block = self.attribute("MAX_THREADS_PER_BLOCK")
+        self.shared_bytes = self.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")  # the most for one block
+        self.launches_cooperatively = bool(self.attribute("COOPERATIVE_LAUNCH"))
 
     def __str__(self) -> str:
         return f"cuda:{self.index}"

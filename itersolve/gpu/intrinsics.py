@@ -7,16 +7,22 @@ from typing import Any
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import types
-from numba.cuda.extending import intrinsic, overload
+from numba.cuda.extending import intrinsic, overload, register_jitable
 from numba.cuda.np.numpy_support import carray as as_array
 
 __all__ = [
+    "address_of",
+    "arrivals",
+    "arrive",
     "as_array",
     "call_regardless",
     "cuda",
     "exact_product",
     "jit",
     "nanoseconds",
+    "pointer",
+    "post",
+    "read_note",
     "shift",
     "shuffle",
     "sqrt",
@@ -29,7 +35,8 @@ _WHOLE_WARP = 0xFFFFFFFF
 
 
 def jit(function: Callable[..., Any]) -> Any:
-    return cuda.jit(function, device=True)
+    """Unlike `cuda.jit`, this does not compile the function again for each literal integer that it is called with."""
+    return register_jitable(function)
 
 
 def _assembly(builder: Any, result: Any, text: str, constraints: str, args: list[Any], ordered: bool = False) -> Any:
@@ -61,6 +68,76 @@ def take_ticket(context: Any, counter: Any, last: Any) -> Any:
         return _assembly(builder, ir.IntType(32), text, "=r,l,r,~{memory}", operands, ordered=True)
 
     return types.uint32(counter, types.uint32), generate
+
+
+@intrinsic
+def arrive(context: Any, counter: Any) -> Any:
+    """Adds one to the word at an address, after the writes that this thread has made or seen."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        _assembly(builder, ir.VoidType(), "red.release.gpu.global.add.u64 [$0], 1;", "l,~{memory}", [*args], True)
+        return context.get_dummy_value()
+
+    return types.none(types.int64), generate
+
+
+@intrinsic
+def arrivals(context: Any, counter: Any) -> Any:
+    """The word at an address. This thread then sees what those who added to it had written."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        text = "ld.acquire.gpu.global.u64 $0, [$1];"
+        return _assembly(builder, ir.IntType(64), text, "=l,l,~{memory}", [*args], ordered=True)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def post(context: Any, address: Any, value: Any, stamp: Any) -> Any:
+    """Writes a note of 16 bytes. Only 8 are sure to arrive together, so each half of the value goes with the stamp."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        text = """{ .reg .b32 low, high; .reg .b64 first, second;
+            mov.b64 {low, high}, $1; mov.b64 first, {low, $2}; mov.b64 second, {high, $2};
+            st.relaxed.gpu.global.v2.b64 [$0], {first, second}; }"""
+        _assembly(builder, ir.VoidType(), text, "l,d,r", [*args], ordered=True)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.float64, types.uint32), generate
+
+
+@intrinsic
+def read_note(context: Any, address: Any, stamp: Any) -> Any:
+    """A note's value, and whether all of it has the stamp."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        text = """{ .reg .b32 low, high; .reg .b64 first, second;
+            ld.relaxed.gpu.global.v2.b64 {first, second}, [$3];
+            mov.b64 {low, $1}, first; mov.b64 {high, $2}, second; mov.b64 $0, {low, high}; }"""
+        fields = ir.LiteralStructType([ir.DoubleType(), ir.IntType(32), ir.IntType(32)])
+        note = _assembly(builder, fields, text, "=d,=r,=r,l", [args[0]], ordered=True)
+        is_new = builder.and_(*(builder.icmp_unsigned("==", builder.extract_value(note, k), args[1]) for k in (1, 2)))
+        return context.make_tuple(builder, signature.return_type, [builder.extract_value(note, 0), is_new])
+
+    return types.Tuple((types.float64, types.boolean))(types.int64, types.uint32), generate
+
+
+@intrinsic
+def pointer(context: Any, address: Any, element: Any) -> Any:
+    """The address may be in device memory or in shared memory."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.inttoptr(args[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(element.instance_type)(types.int64, element), generate
+
+
+@intrinsic
+def address_of(context: Any, array: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, ir.IntType(64))
+
+    return types.int64(array), generate
 
 
 @intrinsic

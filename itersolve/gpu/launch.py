@@ -39,13 +39,23 @@ class Launch:
                 f"allow at most {most}: use a smaller block"
             )
         if self.shared_bytes > kernel.attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES"):
-            most = kernel.device.attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN") - kernel.attribute("SHARED_SIZE_BYTES")
+            most = kernel.device.shared_bytes - kernel.attribute("SHARED_SIZE_BYTES")
             if self.shared_bytes > most:
                 raise ValueError(f"shared_bytes of {self.name} is {self.shared_bytes:,}; at most {most:,} fit")
             kernel.set_attribute("MAX_DYNAMIC_SHARED_SIZE_BYTES", self.shared_bytes)
 
     def enqueue(self, stream: Stream) -> None:
         enqueue_all(iter([self]), stream)
+
+    def enqueue_together(self, stream: Stream) -> None:
+        """All its blocks run at once, so they may wait for each other."""
+        if self.grid == ONE:
+            self.enqueue(stream)
+        else:
+            shape, doing = (*self.grid, *self.block, self.shared_bytes), f"launching {self.name}"
+            driver.call(
+                doing, "cuLaunchCooperativeKernel", self.kernel.handle, *shape, stream.handle, self.arguments_address
+            )
 
 
 def enqueue_all(launches: Iterator[Launch], stream: Stream) -> None:

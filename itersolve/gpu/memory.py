@@ -20,7 +20,7 @@ class DeviceMemory(Resource):
     """It is allocated and freed in the order of one stream, so work queued there never outlives it."""
 
     def __init__(self, stream: Stream, nbytes: int) -> None:
-        self.nbytes, size, pool = nbytes, max(nbytes, 1), stream.device.pool
+        self.nbytes, size, pool = nbytes, max(nbytes + -nbytes % 4, 4), stream.device.pool  # whole words
         try:
             if pool is None:
                 address = call("allocating", "cuMemAlloc", size)

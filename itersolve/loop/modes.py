@@ -35,7 +35,9 @@ def check_unroll(unroll: Any) -> int | None:
 
 
 def why_not_on(gpu: Device, mode: str) -> str | None:
-    return gpu.why_unusable or (GPU_MODES[mode].why_unavailable() if mode in GPU_MODES else "only the CPU has it")
+    if mode in GPU_MODES:
+        return gpu.why_unusable or GPU_MODES[mode].why_unavailable()
+    return gpu.why_unusable or (None if gpu.launches_cooperatively else "the device has no cooperative launch")
 
 
 def resolve_mode(gpu: Device, mode: str) -> str:

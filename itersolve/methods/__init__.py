@@ -7,6 +7,7 @@ from itersolve.methods.gmres import GMRES
 from itersolve.methods.jacobi import Jacobi
 from itersolve.methods.method import Method, MethodState
 from itersolve.methods.minres import MINRES
+from itersolve.methods.pipelined_cg import PipelinedCG
 from itersolve.methods.sor import SOR, GaussSeidel
 from itersolve.program.primitives import dot, maximum, minimum, norm, sqrt, where, zeros_like
 
@@ -21,6 +22,7 @@ __all__ = [
     "Jacobi",
     "Method",
     "MethodState",
+    "PipelinedCG",
     "dot",
     "maximum",
     "minimum",

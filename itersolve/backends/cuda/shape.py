@@ -17,8 +17,7 @@ class Shape(NamedTuple):
 
 def choose_shape(stage: Stage, device: Device) -> Shape:
     block, rows = min(BLOCK, device.largest_block), stage.length
-    mean = max((matrix.row_lengths[0] for matrix in stage.matrices), default=0)
-    longest = max((matrix.row_lengths[1] for matrix in stage.matrices), default=0)
+    mean, longest = stage.row_lengths
     lanes = 1
     # On a full card, typical rows set the pace. With threads to spare, the longest does.
     while lanes < device.warp_size:

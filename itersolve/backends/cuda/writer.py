@@ -1,5 +1,6 @@
 """Writes a stage as a Numba CUDA kernel."""
 
+from abc import abstractmethod
 from collections.abc import Iterable
 
 from itersolve.backends.cuda.library import LIBRARY
@@ -17,48 +18,41 @@ BATCH = 4  # entries that a thread loads before it waits for any: 10% faster tha
 _EPILOGUE_MEMORY = (("partials", REAL), ("ticket", UINT32), ("flag", INT))
 
 
-class CudaWriter(StageWriter):
-    grid, block_index = "cuda.gridDim.x", "cuda.blockIdx.x"
+class RowsWriter(StageWriter):
+    """The threads of a block go through rows, with `lanes` of them to each."""
 
-    def __init__(self, plan: Plan, stage: Stage, shape: Shape) -> None:
-        self.shape, self.lanes = shape, shape.lanes
-        self._in_last_block: list[str] = []
-        self.partial_sums = 0  # real numbers that each block hands to the last
+    last_row = "n"
+    partial_sums = 0  # real numbers that each block hands to the others
+
+    def __init__(self, plan: Plan, stage: Stage, lanes: int) -> None:
+        self.lanes = lanes
         super().__init__(plan, stage)
         self.partial_sums = max(self.partial_sums, len(self.accumulators))
-        if stage.has_epilogue:
-            self.parameters += [Parameter(name, dtype, name) for name, dtype in _EPILOGUE_MEMORY]
 
-    def kernel_source(self) -> KernelSource:
-        signature = tuple(Pointer(p.dtype) if p.is_pointer else p.dtype for p in self.parameters)
-        return KernelSource(self.stage.section, self.source(), signature, LIBRARY, (self.shape.block, 1))
+    @abstractmethod
+    def _first_and_stride(self) -> tuple[str, str]:
+        """The block's first row, and the distance to its next group of rows."""
 
-    def source(self) -> str:
-        body = [f"if whole[{PHASE_WORD}] != phase:", "    return", *self.setup]
-        body += [f"{total} = 0.0" for total in self.accumulators]
-        if self.stage.length:
-            body += [*self._row_loop(), *self.after_rows]
-        if self.stage.has_epilogue:
-            body += [*self.late_loads, *self._join_blocks(), *self.epilogue]
-        return self.module(", ".join(parameter.name for parameter in self.parameters), body)
+    def _rows(self) -> list[str]:
+        lines = [*self.setup, *(f"{total} = 0.0" for total in self.accumulators)]
+        return [*lines, *self._row_loop(), *self.after_rows] if self.stage.length else lines
 
     def _row_loop(self) -> list[str]:
-        rows = self.shape.block // self.lanes
-        work = [*self.row_loads, *self.row_products]
-        lines = [f"stride = uint32({self.grid} * {rows})"]
+        (first, stride), last, work = self._first_and_stride(), self.last_row, [*self.row_loads, *self.row_products]
+        lines = [f"stride = uint32({stride})"]
         if self.lanes == 1:
-            lines += [f"i = uint32({self.block_index} * {rows} + cuda.threadIdx.x)", "while i < n:"]
+            lines += [f"i = uint32({first} + cuda.threadIdx.x)", f"while i < {last}:"]
             return [*lines, *indent([*work, *self.row_updates, "i = uint32(i + stride)"])]
-        lines += [f"lane = uint32(cuda.threadIdx.x & {self.lanes - 1})", f"base = uint32({self.block_index} * {rows})"]
+        lines += [f"lane = uint32(cuda.threadIdx.x & {self.lanes - 1})", f"base = uint32({first})"]
         loop = [
             f"row = uint32(base + (cuda.threadIdx.x >> {self.lanes.bit_length() - 1}))",
-            "i = uint32(min(row, n - 1))  # threads past the end repeat the last row: a shuffle needs them all",
+            f"i = uint32(min(row, {last} - 1))  # threads past the end repeat the last row: a shuffle needs them all",
             *work,
-            "if lane == 0 and row < n:",
+            f"if lane == 0 and row < {last}:",
             *indent(self.row_updates),
             "base = uint32(base + stride)",
         ]
-        return [*lines, "while base < n:", *indent(loop)]
+        return [*lines, f"while base < {last}:", *indent(loop)]
 
     def entry_loop(self, product: RowProduct, first: str, end: str, value: str, column: str) -> Iterable[str]:
         lanes, batch = self.lanes, BATCH if product.low is None else 1
@@ -83,6 +77,38 @@ class CudaWriter(StageWriter):
     def combination(self, basis: str, capacity: str, coefficients: str, count: str) -> str:
         return f"combine({basis}, n, i, {coefficients}, {count})"
 
+    def _in_one_thread(self) -> list[str]:
+        return [
+            "if cuda.threadIdx.x != 0:  # one thread goes on, after every other has read its scalars",
+            "    return",
+            *(f"{total} = sums[{k}]" for k, total in enumerate(self.accumulators)),
+        ]
+
+
+class CudaWriter(RowsWriter):
+    grid, block_index = "cuda.gridDim.x", "cuda.blockIdx.x"
+
+    def __init__(self, plan: Plan, stage: Stage, shape: Shape) -> None:
+        self.shape = shape
+        self._in_last_block: list[str] = []
+        super().__init__(plan, stage, shape.lanes)
+        if stage.has_epilogue:
+            self.parameters += [Parameter(name, dtype, name) for name, dtype in _EPILOGUE_MEMORY]
+
+    def kernel_source(self) -> KernelSource:
+        signature = tuple(Pointer(p.dtype) if p.is_pointer else p.dtype for p in self.parameters)
+        return KernelSource(self.stage.section, self.source(), signature, LIBRARY, (self.shape.block, 1))
+
+    def source(self) -> str:
+        body = [f"if whole[{PHASE_WORD}] != phase:", "    return", *self._rows()]
+        if self.stage.has_epilogue:
+            body += [*self.late_loads, *self._join_blocks(), *self.epilogue]
+        return self.module(", ".join(parameter.name for parameter in self.parameters), body)
+
+    def _first_and_stride(self) -> tuple[str, str]:
+        rows = self.shape.block // self.lanes
+        return f"{self.block_index} * {rows}", f"{self.grid} * {rows}"
+
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
         assert len(self.stage.sums) == 1, "the partial sums have one owner"
         rows, warps, zero = self.shape.block // self.lanes, self.shape.warps, literal(0, coefficients.dtype)
@@ -102,13 +128,6 @@ class CudaWriter(StageWriter):
             f"sums = cuda.local.array({max(count, 1)}, float64)",
             f"scratch = cuda.shared.array({count * self.shape.warps + 1}, float64)",
             *(f"sums[{k}] = {total}" for k, total in enumerate(self.accumulators)),
-        ]
-
-    def _in_one_thread(self) -> list[str]:
-        return [
-            "if cuda.threadIdx.x != 0:  # one thread goes on, after every other has read its scalars",
-            "    return",
-            *(f"{total} = sums[{k}]" for k, total in enumerate(self.accumulators)),
         ]
 
     def announce(self, phase: int) -> list[str]:

@@ -1,0 +1,29 @@
+"""Which engine runs a plan on a GPU. docs/performance.md has the measurements behind the automatic choice."""
+
+from itersolve.backends.cuda.engine import CudaEngine
+from itersolve.backends.cuda.persistent.engine import PersistentEngine, why_not_persistent
+from itersolve.backends.cuda.staged import StagedEngine
+from itersolve.errors import UnsuitableMode
+from itersolve.gpu.device import Device
+from itersolve.loop.modes import resolve_mode, why_not_on
+from itersolve.program.plan import Plan
+from itersolve.program.state import Trip
+
+MOST_STAGES = 16  # in an iteration
+MOST_WORK = 60_000  # in a stage, for each multiprocessor
+
+
+def cuda_engine(plan: Plan, trip: Trip, device: Device, mode: str, unroll: int | None) -> CudaEngine:
+    """An `unroll` asks for a graph."""
+    if mode == "persistent" or (mode == "auto" and unroll is None and _persistent_wins(plan, trip, device)):
+        if (reason := why_not_persistent(plan, trip, device)) is None:
+            return PersistentEngine(plan, trip, device)
+        if mode == "persistent":
+            raise UnsuitableMode(f"mode 'persistent' cannot run this solve: {reason}. Use mode='auto'")
+    return StagedEngine(plan, trip, device, resolve_mode(device, mode), unroll)
+
+
+def _persistent_wins(plan: Plan, trip: Trip, device: Device) -> bool:
+    iteration = plan.sections[trip.body]
+    small = max(stage.work for stage in iteration) <= MOST_WORK * device.multiprocessors
+    return small and len(iteration) <= MOST_STAGES and why_not_on(device, "persistent") is None

@@ -1,0 +1,1 @@
+"""The persistent mode: one kernel that holds the whole loop."""

@@ -1,0 +1,119 @@
+"""Runs a plan as one kernel, a slice of time at each launch."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from itersolve.backends.cuda.engine import CudaEngine, load
+from itersolve.backends.cuda.persistent.kernel import PARAMETERS, kernel_source, kinds_of_stage
+from itersolve.backends.cuda.persistent.library import board_bytes
+from itersolve.backends.cuda.persistent.residence import choose_residents, private_bytes
+from itersolve.backends.cuda.persistent.table import COUNT, TIME, Table, table_words
+from itersolve.backends.cuda.persistent.team import Team, choose_team
+from itersolve.backends.cuda.persistent.writer import TeamWriter
+from itersolve.backends.stage_writer import StageWriter
+from itersolve.gpu.device import Device
+from itersolve.gpu.launch import Launch
+from itersolve.gpu.transfer import read_into
+from itersolve.loop.mode import Mode
+from itersolve.loop.persistent import Persistent
+from itersolve.loop.schedule import Schedule
+from itersolve.profiles import Stopwatch
+from itersolve.program.plan import Plan
+from itersolve.program.state import Trip
+from itersolve.program.workspace import Workspace
+
+SLICE_NANOSECONDS = 40_000_000  # short enough for Ctrl-C and a display's watchdog
+_MOST_SECTIONS_A_LOOK, _BYTES_A_LOOK = 128, 2 * 10**9  # the blocks must meet to agree that the slice is over
+
+
+def write_stages(plan: Plan, team: Team, device: Device) -> list[TeamWriter]:
+    return [TeamWriter(plan, stage, team.lanes(stage, device)) for stage in plan.stages]
+
+
+def why_not_persistent(plan: Plan, trip: Trip, device: Device) -> str | None:
+    writers = write_stages(plan, choose_team(plan.sections[trip.body], device), device)
+    if len({writer.callee for writer in writers} - {None}) > 1:
+        return "A and M are different row functions, and one kernel can call only one"
+    if 16 * (plan.words + table_words(writers, plan.phase(trip.body))) > device.shared_bytes:
+        return f"the table of its {len(writers):,} stages does not fit in shared memory"
+    return None
+
+
+class PersistentEngine(CudaEngine):
+    writers: Sequence[TeamWriter]
+
+    def __init__(self, plan: Plan, trip: Trip, device: Device) -> None:
+        self._team, self._body = choose_team(plan.sections[trip.body], device), plan.phase(trip.body)
+        self._stopwatch: Stopwatch | None = None
+        super().__init__(plan, trip, device, "persistent")
+
+    def _write_stages(self, plan: Plan) -> list[TeamWriter]:
+        return write_stages(plan, self._team, self._gpu)
+
+    def _load_kernels(self) -> dict[Any, int]:
+        caller = max(self.writers, key=lambda writer: writer.callee is not None)
+        self._kernel = load(self._gpu, kernel_source(self.writers, self._body, self._team, self._gpu), caller)
+        self._table_words, blocks = table_words(self.writers, self._body), self._team.blocks
+        return {
+            "board": board_bytes(max(1, *(writer.partial_sums for writer in self.writers)), blocks),
+            "tables": 8 * self._table_words * (blocks + 1),
+            "report": 8 * self._table_words,
+        }
+
+    def _bytes_of(self, workspace: Workspace) -> int:
+        return self._team.blocks * private_bytes(workspace, self._team)
+
+    def _build_mode(self, schedule: Schedule) -> Mode:
+        self._schedule = schedule
+        self._write_table()
+        return self._new_mode(report=0)
+
+    def _after_adopting(self, old_writers: Sequence[StageWriter]) -> None:
+        self._write_table()  # a block's part of a matrix may have moved
+        self._mode = self._running = self._new_mode(report=0)
+
+    def _write_table(self) -> None:
+        start = 8 * (self.plan.words + self._table_words)
+        end = self._gpu.shared_bytes - self._kernel.attribute("SHARED_SIZE_BYTES")
+        iteration = [writer for writer in self.writers if writer.stage.phase == self._body]
+        self._residents = choose_residents(iteration, self._team, start, end)
+        self._shared_bytes = max((part.offset + part.nbytes for part in self._residents), default=start)
+        self._table = Table(self._team, self._table_words, self.address_of)
+        self._table.fill(self.writers, kinds_of_stage(self.writers, self._body), self._residents)
+        self.stream.upload(self.address_of("tables"), self._table.words)
+
+    def _new_mode(self, report: int) -> Mode:
+        bytes_each = sum(stage.bytes_moved for stage in self.plan.stages if stage.phase == self._body)
+        values = {name: self.address_of(name) for name in ("tables", "scalars", "flag", "board")} | {
+            "table_words": self._table_words,
+            "scalar_words": self.plan.words,
+            "mirror": self._mirror.address,
+            "body": self._body,
+            "look_every": max(1, min(_MOST_SECTIONS_A_LOOK, _BYTES_A_LOOK // (bytes_each + 1))),
+            "slice_length": SLICE_NANOSECONDS,
+            "report": report,
+        }
+        grid, block, arguments = (self._team.blocks, 1, 1), (self._team.threads, 1, 1), [values[n] for n in PARAMETERS]
+        launch = Launch("the persistent kernel", self._kernel, grid, block, arguments, self._shared_bytes)
+        launch.check_fit()
+        return Persistent(self._schedule, self.stream, launch, self._read_report if report else None)
+
+    def _profiling(self, stopwatch: Stopwatch) -> Mode:
+        self._stopwatch = stopwatch
+        return self._new_mode(report=self.address_of("report"))
+
+    def _read_report(self) -> None:
+        assert self._stopwatch is not None
+        read_into(self.stream, self.address_of("report"), np.dtype(np.int64), words := self._table.words[0].copy())
+        for stage, at in self._table.places.items():
+            self._stopwatch.add(stage, stage.name, 1e-9 * int(words[at + TIME]), int(words[at + COUNT]))
+
+    def _fetch_scalars(self) -> None:
+        """The kernel writes them to the host itself."""
+
+    def describe_launch(self, writer: StageWriter) -> str:
+        uses = (name for part in self._residents for stage, name in part.uses if stage is writer.stage)
+        resident = ", ".join(uses)
+        return self._describe(*self._team, writer.lanes) + f"; in shared memory: {resident}" * bool(resident)

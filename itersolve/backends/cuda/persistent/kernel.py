@@ -1,0 +1,104 @@
+"""The persistent kernel. It follows a table, so it depends only on which kinds of stage a plan has."""
+
+import textwrap
+from collections.abc import Sequence
+
+from itersolve.backends.cuda.persistent.library import ARRIVALS, LIBRARY, MEETING
+from itersolve.backends.cuda.persistent.table import COUNT, HEADER, KIND, MOVE_WORDS, NEXT, TIME
+from itersolve.backends.cuda.persistent.team import Team
+from itersolve.backends.cuda.persistent.writer import STAGE_PARAMETERS, TeamWriter
+from itersolve.gpu.device import Device
+from itersolve.gpu.kernels import KernelSource
+from itersolve.program.nodes import INT
+from itersolve.program.plan import PHASE_WORD
+
+PARAMETERS = (
+    "tables",  # one for each block, and last a row of ones where a word is an address in shared memory
+    "table_words",
+    "scalars",
+    "scalar_words",
+    "mirror",  # of the scalars, in mapped memory
+    "flag",
+    "board",
+    "body",  # the phase during which vectors stay in shared memory
+    "look_every",  # sections between two looks at the clock
+    "slice_length",  # in nanoseconds
+    "report",  # where a profile's table goes, or 0
+)
+
+_TEXT = f"""\
+def persistent({", ".join(PARAMETERS)}):
+    memory = address_of(cuda.shared.array(0, int64))
+    whole, real = pointer(memory, int64), pointer(memory, float64)
+    table = shift(whole, scalar_words)
+    sums = pointer(address_of(cuda.shared.array({{sums}}, float64)), float64)
+    parts = pointer(address_of(cuda.shared.array({{parts}}, float64)), float64)
+    team = pointer(address_of(cuda.shared.array(2, int64)), int64)
+    k, given = int64(cuda.threadIdx.x), pointer(tables, int64)
+    while k < table_words:
+        table[k] = given[cuda.blockIdx.x * table_words + k] + given[cuda.gridDim.x * table_words + k] * memory
+        k += cuda.blockDim.x
+    copy_words(memory, scalars, 8 * scalar_words)
+    if cuda.threadIdx.x == 0:
+        team[{ARRIVALS}], team[{MEETING}] = board, arrivals(board) // cuda.gridDim.x + 1
+    cuda.syncthreads()
+    started = before = nanoseconds()
+    resident, sections = False, 0
+    while True:
+        phase = whole[{PHASE_WORD}]
+        if sections == look_every:
+            give_sum(parts, 0, float64(nanoseconds() - started > slice_length))
+            meet(sums, parts, 1, team)
+            cuda.syncthreads()
+            phase, sections = 0 if sums[0] > 0 else phase, 0
+        if resident != (phase == body):
+            resident, at = not resident, table[0]
+            while table[at] != 0:
+                if resident:
+                    copy_words(table[at + 1], table[at], table[at + 2])
+                else:
+                    copy_words(table[at], table[at + 1], table[at + 3])
+                at += {MOVE_WORDS}
+            meet(sums, parts, 0, team)
+            cuda.syncthreads()
+        if phase == 0:
+            break
+        at = table[phase]
+        while (at != 0) & (whole[{PHASE_WORD}] == phase):
+            kind, arguments = table[at + {KIND}], shift(table, at + {HEADER})
+{{calls}}
+            cuda.syncthreads()
+            if (report != 0) & (cuda.threadIdx.x == 0):
+                now = nanoseconds()
+                table[at + {COUNT}] += 1
+                table[at + {TIME}] += now - before
+                before = now
+            at = table[at + {NEXT}]
+        sections += 1
+    if cuda.blockIdx.x == 0:
+        cuda.syncthreads()
+        copy_words(scalars, memory, 8 * scalar_words)
+        copy_words(mirror, memory, 8 * scalar_words)
+        copy_words(report, memory + 8 * scalar_words, 8 * table_words * (report != 0))
+        if cuda.threadIdx.x == 0:
+            pointer(flag, int64)[0] = whole[{PHASE_WORD}]
+"""
+
+
+def kinds_of_stage(writers: Sequence[TeamWriter], body: int) -> dict[str, int]:
+    """Numbers each different source. Those of an iteration come first, and are found soonest."""
+    ordered = sorted(writers, key=lambda writer: writer.stage.phase != body)
+    return {source: kind for kind, source in enumerate(dict.fromkeys(writer.definition("stage") for writer in ordered))}
+
+
+def kernel_source(writers: Sequence[TeamWriter], body: int, team: Team, device: Device) -> KernelSource:
+    kinds = kinds_of_stage(writers, body)
+    functions = [source.replace("def stage(", f"@jit\ndef stage{kind}(") for source, kind in kinds.items()]
+    calls = "\n".join(f"{'elif' if k else 'if'} kind == {k}:\n    stage{k}({STAGE_PARAMETERS})" for k in kinds.values())
+    sums = max(1, *(len(writer.accumulators) for writer in writers))
+    kernel = _TEXT.format(sums=sums, parts=sums * device.warp_size, calls=textwrap.indent(calls, " " * 12))
+    routines = dict.fromkeys(routine for writer in writers for routine in writer.routines)
+    text = "\n".join(["from __future__ import annotations\n", *routines, *functions, kernel])
+    half = device.largest_block // 2  # leaves each thread twice the registers
+    bounds = half if team.threads <= half else device.largest_block, 1
+    return KernelSource("persistent", text, (INT,) * len(PARAMETERS), LIBRARY, bounds)

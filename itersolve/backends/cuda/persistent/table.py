@@ -1,0 +1,71 @@
+"""The table that each block of the persistent kernel follows.
+
+Word 0 says where the moves begin, and word `phase` where that phase's first stage does. A move is an address in
+device memory, one in shared memory, the bytes to fetch and the bytes to put back; a zero ends the list. A stage is a
+header, the block's range of rows, and its arguments.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from itersolve.backends.cuda.persistent.residence import Resident, private_bytes
+from itersolve.backends.cuda.persistent.team import Team
+from itersolve.backends.cuda.persistent.writer import TeamWriter
+from itersolve.backends.stage_writer import Parameter
+from itersolve.program.plan import Stage
+from itersolve.program.workspace import Basis, Workspace
+
+KIND, NEXT, COUNT, TIME = range(4)
+HEADER, MOVE_WORDS = 4, 4
+
+
+def table_words(writers: Sequence[TeamWriter], body: int) -> int:
+    """With room to move every argument of an iteration."""
+    moves = sum(p.is_pointer for writer in writers if writer.stage.phase == body for p in writer.arguments)
+    stages = sum(HEADER + 2 + len(writer.arguments) for writer in writers)
+    return 1 + writers[-1].stage.phase + stages + MOVE_WORDS * moves + 1
+
+
+class Table:
+    def __init__(self, team: Team, words: int, address_of: Callable[[Any], int]) -> None:
+        self._team, self._address_of = team, address_of
+        self.words = np.zeros((team.blocks + 1, words), np.int64)  # the last row marks addresses in shared memory
+        self.places: dict[Stage, int] = {}
+        self._filled = 0
+
+    def fill(self, writers: Sequence[TeamWriter], kinds: dict[str, int], residents: list[Resident]) -> None:
+        self._filled = 1 + writers[-1].stage.phase
+        homes, link = {use: part for part in residents for use in part.uses}, 0
+        for writer in writers:
+            stage = writer.stage
+            self.words[:-1, stage.phase if stage.number == 1 else link] = self.places[stage] = self._filled
+            link = self._filled + NEXT
+            self._append(kinds[writer.definition("stage")], 0, 0, 0, *self._team.rows(stage.length))
+            for parameter in writer.arguments:
+                self._append_argument(stage, parameter, homes.get((stage, parameter.name)))
+        self.words[:-1, 0] = self._filled
+        for part in residents:
+            nbytes = part.last - part.first
+            self._append(self._address_of(part.source) + part.first)
+            self._append(part.offset, in_shared=True)
+            self._append(nbytes, nbytes * part.written)
+
+    def _append_argument(self, stage: Stage, parameter: Parameter, home: Resident | None) -> None:
+        """A pointer is moved so that the stage can index it as if all of the array were there."""
+        source, team = parameter.source, self._team
+        if isinstance(source, int):
+            self._append(team.share(stage.length) if parameter.name == "n" else source)
+            return
+        address: Any = self._address_of(source) if home is None else home.offset - home.first
+        if isinstance(source, Workspace):
+            address = address + private_bytes(source, team) * np.arange(team.blocks)
+        if isinstance(source, Basis):
+            address = address - team.rows(source.length)[0] * source.dtype.itemsize
+        self._append(address, in_shared=home is not None)
+
+    def _append(self, *columns: Any, in_shared: bool = False) -> None:
+        for column in columns:
+            self.words[:-1, self._filled], self.words[-1, self._filled] = column, in_shared
+            self._filled += 1

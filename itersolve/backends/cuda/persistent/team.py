@@ -1,0 +1,53 @@
+"""The blocks of a persistent kernel: how many, how large, and which rows each has."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from itersolve.gpu.device import Device
+from itersolve.program.plan import Stage
+
+ONE_BLOCK_WORK = 12_000  # entries and rows in a stage, up to which a barrier across blocks costs more than it saves
+ENTRIES_A_LANE = 8
+FEWEST_THREADS = 256  # so that the barrier and each sum have a warp to themselves
+BUSY_THREADS = 128  # in a block, before another is added
+_ROWS_A_SECTOR = 4
+
+
+class Team(NamedTuple):
+    blocks: int
+    threads: int
+
+    def share(self, length: int) -> int:
+        """The most rows that a block has."""
+        share = -(-length // self.blocks)
+        return share + -share % _ROWS_A_SECTOR * (share > _ROWS_A_SECTOR and self.blocks > 1)
+
+    def rows(self, length: int) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each block's first row, and the one after its last."""
+        bounds = np.minimum(self.share(length) * np.arange(self.blocks + 1, dtype=np.int64), length)
+        return bounds[:-1], bounds[1:]
+
+    def lanes(self, stage: Stage, device: Device) -> int:
+        mean, longest = stage.row_lengths
+        lanes = 1
+        while lanes < device.warp_size:
+            spare = 2 * lanes * self.share(stage.length) <= self.threads
+            if (longest if spare else mean / 2) <= ENTRIES_A_LANE * lanes:
+                break
+            lanes *= 2
+        return lanes
+
+
+def choose_team(iteration: list[Stage], device: Device) -> Team:
+    """At most one block a multiprocessor: any kernel that can be launched at all then fits on the card at once."""
+    most = Team(device.multiprocessors, device.largest_block)
+    if max(stage.work for stage in iteration) <= ONE_BLOCK_WORK:
+        most = most._replace(blocks=1)
+    busy = [(stage.length, most.lanes(stage, device)) for stage in iteration]
+    blocks = max(1, min(most.blocks, -(-max(length * lanes for length, lanes in busy) // BUSY_THREADS)))
+    threads = max(FEWEST_THREADS, *(Team(blocks, 0).share(length) * lanes for length, lanes in busy))
+    if any(node.op == "dots" for stage in iteration for node in stage.sums):
+        threads = most.threads  # a warp for each vector of the basis
+    return Team(blocks, min(most.threads, threads + -threads % device.warp_size))

@@ -1,0 +1,51 @@
+"""Writes a stage as a device function, which each block of the persistent kernel runs on its own range of rows."""
+
+from itersolve.backends.cuda.writer import RowsWriter
+from itersolve.backends.expressions import literal
+from itersolve.backends.stage_writer import Parameter, function, indent, unpacked
+from itersolve.program.nodes import REAL, Node
+from itersolve.program.workspace import Workspace
+
+STAGE_PARAMETERS = "arguments, whole, real, sums, parts, team"
+
+
+class TeamWriter(RowsWriter):
+    """Here `n` is the most rows that a block has: each block keeps its own part of a basis."""
+
+    last_row = "last_row"
+
+    @property
+    def arguments(self) -> list[Parameter]:
+        """What follows the block's range of rows in its table."""
+        return [parameter for parameter in self.parameters if parameter.name not in ("phase", "whole", "real")]
+
+    def source(self) -> str:
+        return self.module(STAGE_PARAMETERS, self._body())
+
+    def definition(self, name: str) -> str:
+        """The function alone, without the routines that it calls."""
+        return function(name, STAGE_PARAMETERS, self._body())
+
+    def _body(self) -> list[str]:
+        body = ["first_row, last_row = uint32(arguments[0]), uint32(arguments[1])", *unpacked(self.arguments, start=2)]
+        body += self._rows()
+        body += [f"give_sum(parts, {k}, {total})" for k, total in enumerate(self.accumulators)]
+        body += [f"meet(sums, parts, {len(self.accumulators)}, team)"]
+        if self.stage.has_epilogue:
+            body += [*self._in_one_thread(), *self.late_loads, *self.epilogue]
+        return body
+
+    def _first_and_stride(self) -> tuple[str, str]:
+        return "first_row", f"cuda.blockDim.x >> {self.lanes.bit_length() - 1}"
+
+    def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
+        assert len(self.stage.sums) == 1, "the board has one owner"
+        totals = self.add_parameter(coefficients.name, REAL, coefficients)
+        parts, zero = coefficients.dtype.itemsize // 8, literal(0, coefficients.dtype)
+        self.partial_sums = coefficients.nbytes // 8
+        self.after_rows.append(
+            f"dots_of_team({totals}, {parts}, {basis}, n, {vector}, {count}, (first_row, last_row), team, {zero})"
+        )
+
+    def log_line(self, log: str, position: Node, value: Node) -> list[str]:
+        return ["if cuda.blockIdx.x == 0:", *indent(super().log_line(log, position, value))]
