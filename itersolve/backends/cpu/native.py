@@ -15,7 +15,8 @@ from itersolve import cache as disk
 from itersolve.errors import Error
 
 _PACKAGES = ("numba", "llvmlite")
-_FILES = (Path(__file__), Path(__file__).with_name("compiler.py"), Path(__file__).parents[1] / "arithmetic.py")
+_COMPILED_IN = ("native.py", "compiler.py", "intrinsics.py", "layout.py", "runtime.py", "../arithmetic.py")
+_FILES = tuple(Path(__file__).parent / name for name in _COMPILED_IN)
 _lock = threading.Lock()
 
 # The two helpers of Numba's that every C function may name, on its way to report an exception.
@@ -36,7 +37,7 @@ define void @numba_gil_release(i32* %state) {
 
 
 class NativeFunction:
-    """A function of one table of words. It stays loaded for the life of the process, and runs without the GIL."""
+    """It stays loaded for the life of the process. `call` passes it one table of words, and releases the GIL."""
 
     def __init__(self, code: bytes) -> None:
         from llvmlite import binding
@@ -93,6 +94,11 @@ def load_function(function: str, text: str, callee: Any = None) -> NativeFunctio
         if text not in (loaded := _linked.setdefault(callee, {})):
             loaded[text] = LinkedFunction(function, text, callee)
         return loaded[text]
+
+
+def load_runtime(function: str) -> NativeFunction:
+    """A function of `runtime.py`, which imports Numba and so is imported only to be compiled."""
+    return load_function(function, f"from itersolve.backends.cpu.runtime import {function}")
 
 
 @cache

@@ -1,27 +1,84 @@
 """Writes a stage as a function for Numba's CPU compiler."""
 
 from collections.abc import Iterable
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from itersolve.backends.cpu.chunks import chunks_of
+from itersolve.backends.cpu.layout import EPILOGUE
 from itersolve.backends.expressions import literal, type_name
-from itersolve.backends.row_product import RowProduct
+from itersolve.backends.row_product import UINT32, RowProduct
 from itersolve.backends.stage_writer import StageWriter, indent
+from itersolve.program.nodes import REAL
+from itersolve.program.plan import Plan, Stage
 from itersolve.program.workspace import Workspace
 
 
+class _Frame(NamedTuple):
+    """What the source calls these."""
+
+    chunk: str
+    first_row: str
+    end_row: str
+
+
 class CpuWriter(StageWriter):
-    """Every stage takes one table of words, so that one compiled loop can call the stages of any plan."""
+    """Every stage takes a table of words and a chunk, so that one compiled loop can call the stages of any plan.
+
+    A call runs the rows of that chunk and leaves their sums. A last call adds those in order, and runs the epilogue.
+    """
+
+    def __init__(self, plan: Plan, stage: Stage) -> None:
+        self.chunks = chunks_of(stage)
+        self.partial_sums = 0  # real numbers that each chunk leaves
+        self._before_rows: list[str] = []
+        self._joins: list[str] = []
+        super().__init__(plan, stage)
+        if self.accumulators:
+            self._join_accumulators()
+        self._chunk_rows = self.add_parameter("chunk_rows", UINT32, self.chunks.rows)
+
+    @cached_property
+    def _frame(self) -> _Frame:
+        return _Frame(*map(self.names.new, _Frame._fields))
 
     def source(self) -> str:
+        chunk, first, end = self._frame
         body = []
-        for k, (name, dtype, _) in enumerate(self.parameters):
-            is_pointer = self.parameters[k].is_pointer
-            value = f"pointer(arguments[{k}], {type_name(dtype)})" if is_pointer else f"uint32(arguments[{k}])"
-            body.append(f"{name} = {value}")
+        for k, parameter in enumerate(self.parameters):
+            word, kind = f"arguments[{k}]", type_name(parameter.dtype)
+            body.append(
+                f"{parameter.name} = " + (f"pointer({word}, {kind})" if parameter.is_pointer else f"uint32({word})")
+            )
         body += [*self.setup, *(f"{total} = 0.0" for total in self.accumulators)]
+        rows = [f"{first} = {chunk} * {self._chunk_rows}", f"{end} = min({first} + {self._chunk_rows}, n)"]
+        rows += self._before_rows
         if self.row_updates:
-            body += ["for i in range(n):", *indent([*self.row_loads, *self.row_products, *self.row_updates])]
-        body += [*self.after_rows, *self.late_loads, *self.epilogue]
-        return self.module("arguments", body)
+            rows += [
+                f"for i in range({first}, {end}):",
+                *indent([*self.row_loads, *self.row_products, *self.row_updates]),
+            ]
+        body += [f"if {chunk} != {EPILOGUE}:", *indent([*rows, *self.after_rows, "return"])]
+        return self.module(f"arguments, {chunk}: int", [*body, *self._joins, *self.late_loads, *self.epilogue])
+
+    def _join_accumulators(self) -> None:
+        partials, chunk = self._partials(REAL, len(self.accumulators)), self._frame.chunk
+        places = {
+            total: f"{partials}[{self.partial_sums} * {chunk} + {k}]" for k, total in enumerate(self.accumulators)
+        }
+        self.after_rows += [f"{place} = {total}" for total, place in places.items()]
+        self._joins += self._for_each_chunk(f"{total} += {place}" for total, place in places.items())
+
+    def _partials(self, dtype: np.dtype[Any], count: int) -> str:
+        assert not self.partial_sums, "the partial sums have one owner"
+        self.partial_sums = count * dtype.itemsize // REAL.itemsize
+        return self.add_parameter("chunk_sums", dtype, "partials")
+
+    def _for_each_chunk(self, lines: Iterable[str]) -> list[str]:
+        count = self.add_parameter("chunks", UINT32, self.chunks.number)
+        return [f"for {self._frame.chunk} in range({count}):", *indent(lines)]
 
     def entry_loop(self, product: RowProduct, first: str, end: str, value: str, column: str) -> Iterable[str]:
         entry, factor = product.factors(value, column, "k")
@@ -34,14 +91,20 @@ class CpuWriter(StageWriter):
 
     def combination(self, basis: str, capacity: str, coefficients: str, count: str) -> str:
         """Made beforehand, a vector at a time: going through every vector for each row would thrash the cache."""
-        assert not any(line.startswith("combine_all") for line in self.setup), "there is room for one"
-        self.setup.append(f"combine_all({basis}, int64(n), {capacity}, {coefficients}, {count})")
+        assert not any(line.startswith("combine_all") for line in self._before_rows), "there is room for one"
+        _, first, end = self._frame
+        self._before_rows.append(f"combine_all({basis}, int64(n), {first}, {end}, {capacity}, {coefficients}, {count})")
         return f"{basis}[{capacity} * int64(n) + i]"
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
-        totals = self.array(coefficients.name, coefficients)
+        totals, zero = self.array(coefficients.name, coefficients), literal(0, coefficients.dtype)
+        partials, (chunk, first, end) = self._partials(coefficients.dtype, coefficients.size), self._frame
         self.after_rows.append(
-            f"dots_with({totals}, {basis}, int64(n), {vector}, {count}, {literal(0, coefficients.dtype)})"
+            f"dots_with({partials}, {chunk}, {basis}, int64(n), {first}, {end}, {vector}, {count}, {zero})"
+        )
+        self._joins += [f"for k in range({count}):", f"    {totals}[k] = {zero}"]
+        self._joins += self._for_each_chunk(
+            [f"for k in range({count}):", f"    {totals}[k] += {partials}[{chunk} * {count} + k]"]
         )
 
     def accumulate(self, total: str, term: str) -> str:
