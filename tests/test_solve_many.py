@@ -9,6 +9,7 @@ from itersolve import Operator, Status, gallery
 from itersolve.gpu import kernels
 from judge import line, norm, random_vector, true_residual
 from test_operators import heat, heat_matrix
+from test_storage import arrow, varied
 
 
 def check_each(result, matrices, B, rtol=1e-8):
@@ -45,6 +46,15 @@ def test_each_system_has_its_own_values_and_more_systems_than_blocks(card, to_de
         check_each(result, [line(n, 3.0 + k % 7) for k in range(count)], B)
         assert result.converged.all()
         np.testing.assert_allclose(A @ solver.solve(B[1]).x, B[1], atol=1e-16)  # its own matrix is as it was
+
+
+@pytest.mark.parametrize("A", [line(66, 9.0), arrow(260)], ids=["table", "long rows"])
+def test_values_for_each_system_in_other_formats(card, A):
+    matrices, B = [A, varied(A), 2 * A], right_hand_sides(3, A.shape[0])
+    with itersolve.Solver(A, method="jacobi", device="cuda", unroll=1, maxiter=2, warn=False) as solver:
+        check_each(solver.solve_many(B), [A] * 3, B)
+        check_each(solver.solve_many(B, values=[matrix.data for matrix in matrices]), matrices, B)
+        check_each(solver.solve_many(B), [A] * 3, B)
 
 
 def test_dense_matrices_of_which_one_needs_another_method_and_one_has_no_solution(where):

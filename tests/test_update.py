@@ -7,7 +7,9 @@ import scipy.sparse as sp
 import itersolve
 from itersolve import cache, gallery
 from itersolve.gpu import graphs
+from itersolve.target import Target
 from judge import check, line, random_vector
+from test_storage import arrow, ring, scattered, varied
 
 
 def heat(side, seed, contrast=10.0):
@@ -82,6 +84,117 @@ def test_values_from_the_device_reach_a_later_method_and_a_kept_scaling(card, to
         solver.update(3 * A, M="keep")
         solver.update(values=to_device(4 * A.data), M="keep")
         np.testing.assert_allclose(solver.solve(b, maxiter=1).x, b / 8)
+
+
+def storage(solver):
+    return solver.explain().splitlines()[1]
+
+
+def two_materials(n, border):
+    return sp.csr_array(line(n, 3.0) + sp.diags_array(1.0 * (np.arange(n) < border)))
+
+
+def test_a_table_stays_while_it_can_and_then_becomes_diagonals_for_good(where, monkeypatch):
+    b = random_vector(200)
+    for update in (lambda A: solver.update(A), lambda A: solver.update(values=A.data)):
+        with itersolve.Solver(line(200, 3.0), method="cg", M="jacobi", device=where) as solver:
+            before = cache.totals.compilations
+            for A, words, builds in [
+                (two_materials(200, 90), "table of 4 ", False),
+                (sp.csr_array(line(200, 3.0) + sp.diags_array(np.arange(200) % 40.0)), "table of 42 ", True),
+                (line(200, 5.0), "table of 3 ", False),
+                (varied(line(200, 3.0)), "as 3 diagonals", True),
+                (line(200, 4.0), "as 3 diagonals", False),
+            ]:
+                with monkeypatch.context() as patch:
+                    if not builds:
+                        patch.delattr(graphs.Executable, "__init__")
+                    update(A)
+                    assert solves(solver, A, b).iterations < 40
+                assert words in storage(solver)
+            assert cache.totals.compilations == before
+
+
+def takes_a_jacobi_step(solver, A, diagonal=None):
+    b = random_vector(A.shape[0])
+    expected = b + (b - A @ b) / (A.diagonal() if diagonal is None else diagonal)
+    np.testing.assert_allclose(solver.solve(b, x0=b, maxiter=1).x, expected, rtol=1e-12)
+
+
+def jacobi(A):
+    return itersolve.Solver(A, method="jacobi", device="cuda", unroll=1, warn=False)
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_a_table_under_values_from_both_sides(card, to_device, monkeypatch, dtype):
+    A, other = line(66, 3.0).astype(dtype), two_materials(66, 20) * (1 + 1j if dtype is complex else 1)
+    with jacobi(A) as solver:
+        with monkeypatch.context() as patch:
+            patch.delattr(graphs.Executable, "__init__")
+            for new, place in [(2 * A, to_device), (other, np.array), (3 * other, to_device)]:
+                solver.update(values=place(new.data))
+                takes_a_jacobi_step(solver, new)
+        solver.update()  # the host fetches the values, and makes the table again
+        takes_a_jacobi_step(solver, 3 * other)
+        solver.update(values=to_device(5 * other.data))
+        assert "table of 4 " in storage(solver)
+        solver.update(values=to_device((new := varied(other)).data), M="keep")
+        assert "as 3 diagonals" in storage(solver)
+        takes_a_jacobi_step(solver, new, 5 * other.diagonal())
+        solver.update()
+        takes_a_jacobi_step(solver, new)
+
+
+def test_device_values_for_an_explicit_zero_where_another_row_has_a_hole(card, to_device):
+    band = line(66, 3.0).tocoo()
+    row, column = np.r_[band.row, 2:60], np.r_[band.col, 0:58]
+    twice = np.random.default_rng(0).permutation(2 * len(row)) // 2  # duplicates, in no order
+
+    def matrix(extra):
+        return sp.coo_array((np.r_[band.data, np.full(58, extra)][twice] / 2, (row[twice], column[twice])))
+
+    with jacobi(matrix(0.0)) as solver:
+        for new, words in [(2 * matrix(0.0), "table of 3 "), (matrix(0.5), "as 4 diagonals")]:
+            solver.update(values=to_device(new.data))
+            assert words in storage(solver)
+            takes_a_jacobi_step(solver, new)
+
+
+def test_a_pattern_that_grows_within_its_diagonals_and_out_of_them(card, to_device):
+    A = line(66, 3.0)
+    with jacobi(A) as solver:
+        for new, words in [(A, "table"), (ring(66), "table of 1 "), (scattered(66), "in CSR")]:
+            solver.update(new)
+            assert words in storage(solver)
+            takes_a_jacobi_step(solver, new)
+            solver.update(values=to_device(2 * A.data))
+            takes_a_jacobi_step(solver, 2 * A)
+
+
+def test_new_values_for_long_rows(card, to_device):
+    with jacobi(arrow(260)) as solver:
+        for seed, place in enumerate((to_device, np.array)):
+            solver.update(values=place((new := varied(arrow(260), seed)).data))
+            takes_a_jacobi_step(solver, new)
+        assert "1 long row" in storage(solver)
+
+
+def test_a_table_is_whole_after_an_update_that_fails(card, to_device, monkeypatch):
+    def no_memory(*args):
+        raise MemoryError
+
+    A = line(66, 3.0)
+    with jacobi(A) as solver:
+        solver.update(values=to_device(2 * A.data))
+        for values in (0 * A.data, np.r_[0, varied(A).data[1:]]):
+            with pytest.raises(ValueError, match="diagonal"):
+                solver.update(values=values)
+        monkeypatch.setattr(Target, "engine", no_memory)
+        for place in (to_device, np.array):
+            with pytest.raises(MemoryError):
+                solver.update(values=place(varied(A).data))
+        assert "table" in storage(solver)
+        takes_a_jacobi_step(solver, 2 * A)
 
 
 def test_the_three_policies_for_multigrid(where):

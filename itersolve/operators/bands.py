@@ -31,10 +31,15 @@ class Bands:
 
     def dense_rows(self, entries: NDArray[Any]) -> Iterator[tuple[slice, NDArray[Any]]]:
         """Chunks of rows, with a column for each diagonal and zeros in the holes. Each begins a tile."""
+        from scipy.sparse import csr_array
+
         width = len(self.offsets)
         for rows, span in _chunks(self.starts, width):
-            slots = self.slots[span].astype(np.int32)
-            yield rows, _rows_of(entries[span], slots, self.starts, rows, width).toarray()
+            # SciPy scatters far faster than NumPy, but its constructor would copy and check the entries.
+            chunk = csr_array((rows.stop - rows.start, width))
+            chunk.data, chunk.indices = entries[span], self.slots[span].astype(np.int32)
+            chunk.indptr = (self.starts[rows.start : rows.stop + 1] - span.start).astype(np.int32, copy=False)
+            yield rows, chunk.toarray()
 
     def entries_of(self, tiles: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
         """The values in CSR's order, where row `i` is row `places[i]` of the tiles."""
@@ -49,20 +54,20 @@ def find_bands(matrix: Any, most: int) -> Bands | None:
     offsets = _sampled_offsets(matrix, most)
     if len(offsets) > most:
         return None
-    # Each slot is one too high here, so that only the pages in use are touched. A negative index wraps by itself.
-    slot_at, slots = np.zeros(n, np.uint8), np.empty(matrix.nnz, np.uint8)
-    slot_at[offsets] = 1 + np.arange(len(offsets))
+    # By column minus row plus n. Each slot is one too high here, so that only the pages in use are touched.
+    slot_at, slots = np.zeros(2 * n, np.uint8), np.empty(matrix.nnz, np.uint8)
+    slot_at[offsets] = slot_at[offsets + n] = 1 + np.arange(len(offsets))
     for rows, span in _chunks(starts, matrix.nnz // n + 1):
-        found = slots[span]
-        distances = columns[span] - _rows_of(found, columns[span], starts, rows, n).tocoo(copy=False).row
-        distances -= rows.start
-        slot_at.take(distances, out=found, mode="wrap")
-        if not found.all():
-            offsets = np.concatenate([offsets, np.unique(distances[found == 0].astype(np.int64) % n)])
+        lengths, found = np.diff(starts[rows.start : rows.stop + 1]), slots[span]
+        distances = np.repeat(np.arange(n - rows.start, n - rows.stop, -1), lengths)
+        distances += columns[span]
+        slot_at.take(distances, out=found, mode="clip")
+        if not found.min(initial=1):
+            offsets = np.concatenate([offsets, np.unique(distances[found == 0] % n)])
             if len(offsets) > most:
                 return None
-            slot_at[offsets] = 1 + np.arange(len(offsets))
-            slot_at.take(distances, out=found, mode="wrap")
+            slot_at[offsets] = slot_at[offsets + n] = 1 + np.arange(len(offsets))
+            slot_at.take(distances, out=found, mode="clip")
         found -= 1
     order = _left_to_right(offsets, n)
     if (order != np.arange(len(order))).any():
@@ -86,17 +91,9 @@ def _left_to_right(offsets: NDArray[np.int64], n: int) -> NDArray[np.intp]:
     return np.argsort((offsets + n // 2) % n)
 
 
-def _chunks(starts: NDArray[Any], width: int) -> Iterator[tuple[slice, slice]]:
+def _chunks(starts: NDArray[Any], row_length: int) -> Iterator[tuple[slice, slice]]:
     """Ranges of whole tiles of rows, and of their entries."""
-    n, step = len(starts) - 1, TILE * max(1, _ENTRIES_A_CHUNK // (TILE * width))
+    n, step = len(starts) - 1, TILE * max(1, _ENTRIES_A_CHUNK // (TILE * row_length))
     for first in range(0, n, step):
         last = min(first + step, n)
         yield slice(first, last), slice(int(starts[first]), int(starts[last]))
-
-
-def _rows_of(values: NDArray[Any], columns: NDArray[Any], starts: NDArray[Any], rows: slice, width: int) -> Any:
-    """As a CSR array, because SciPy expands and scatters rows several times faster than NumPy."""
-    from scipy.sparse import csr_array
-
-    own_starts = (starts[rows.start : rows.stop + 1] - starts[rows.start]).astype(columns.dtype, copy=False)
-    return csr_array((values, columns, own_starts), (rows.stop - rows.start, width))

@@ -59,4 +59,4 @@ def _hashes(rows: NDArray[Any]) -> NDArray[np.uint64]:
     weights = np.cumprod(np.full(rows.shape[1], 0x9E3779B97F4A7C15, np.uint64))
     # A round number has only high bits, which a product would mostly shift out.
     folded = rows ^ (rows >> 32) if rows.itemsize == 8 else rows.astype(np.uint64)
-    return np.asarray(folded @ weights)
+    return np.asarray(np.einsum("ij,j", folded, weights))
