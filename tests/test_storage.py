@@ -191,6 +191,15 @@ def test_rows_that_differ_by_one_bit_stay_apart(monkeypatch, dtype, changed):
     assert matrix.entries().tobytes() == A.data.tobytes()
 
 
+@pytest.mark.parametrize("unknowns", [2, 3, 9])
+def test_rows_that_repeat_with_a_period(monkeypatch, unknowns):
+    monkeypatch.setattr(bands, "_ENTRIES_A_CHUNK", 9000)
+    A = sp.kron(gallery.poisson2d(25), sp.diags_array(np.arange(1.0, unknowns + 1)), "csr")
+    matrix = stored_matrix(A, "A", DOUBLE)
+    assert f"a table of {9 * unknowns} distinct rows on 5 diagonals" in str(matrix)
+    np.testing.assert_array_equal(matrix.entries(), A.data)
+
+
 def test_a_hash_is_not_trusted(monkeypatch):
     monkeypatch.setattr(distinct_rows, "_hashes", lambda rows: np.zeros(len(rows), np.uint64))
     A = FORMATS["table"][0]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 MOST_DISTINCT = 256  # a code is a byte
+_LONGEST_PERIOD = 8  # unknowns at a grid point, for which a row is expected to repeat an earlier one
 _NEW_AT_A_TIME = 1024  # rows that are sorted together: enough to show that there are too many
 
 
@@ -17,22 +18,29 @@ def distinct_rows(
     codes, table = np.empty(n, np.uint8), None
     for rows, chunk in chunks:
         bits = chunk.view(np.uint32 if chunk.itemsize == 4 else np.uint64)
-        heads = _heads_of_runs(bits)
         table = table or _Table(bits, min(most, MOST_DISTINCT))
-        if (found := table.codes_of(bits if heads is None else bits.take(heads, axis=0))) is None:
+        period, is_head = _runs(bits)
+        if (found := table.codes_of(bits.compress(is_head, axis=0))) is None:
             return None
-        codes[rows] = found if heads is None else np.repeat(found, np.diff(heads, append=len(bits)))
+        codes[rows][is_head] = found
+        for first in range(period):
+            own, heads = codes[rows][first::period], np.flatnonzero(is_head[first::period])
+            own[:] = np.repeat(own[heads], np.diff(heads, append=len(own)))
     return None if table is None else (table.rows.view(chunk.dtype), codes)
 
 
-def _heads_of_runs(bits: NDArray[Any]) -> NDArray[np.intp] | None:
-    """The rows that differ from the one before. None where they are too many to be worth finding."""
-    differs = bits[1:] != bits[:-1]
-    if 4 * np.count_nonzero(differs) > differs.size:
-        return None
-    is_head = np.zeros(len(bits), bool)
-    is_head[0] = is_head[1 + np.flatnonzero(differs) // bits.shape[1]] = True
-    return np.flatnonzero(is_head)
+def _runs(bits: NDArray[Any]) -> tuple[int, NDArray[np.bool_]]:
+    """A period, and the rows that differ from the one so far before: only those need looking up.
+
+    The period is 0, and every row is marked, if a sample shows none.
+    """
+    sample = bits[len(bits) // 2 :][:64]
+    for period in range(1, _LONGEST_PERIOD + 1):
+        if 2 * np.count_nonzero((sample[period:] == sample[:-period]).all(axis=1)) > len(sample):
+            is_head = np.zeros(len(bits), bool)
+            is_head[:period] = is_head[period + np.flatnonzero(bits[period:] != bits[:-period]) // bits.shape[1]] = True
+            return period, is_head
+    return 0, np.ones(len(bits), bool)
 
 
 class _Table:
