@@ -11,15 +11,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import itersolve
 from itersolve import gallery
-from itersolve.backends.cpu import chunks, processors, schedule
+from itersolve.backends.cpu import chunks, layout, processors, schedule, writer
 from itersolve.backends.cpu.team import team
+from itersolve.operators import bands
 
 SIDE = 150
 POISSON = gallery.poisson2d(SIDE)
 B = np.random.default_rng(0).standard_normal(SIDE**2)
+SHUFFLE = np.argsort(B)
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +42,7 @@ def laplace(i, j, u):
 
 CASES = {
     "cg": lambda: (POISSON, B, {"method": "cg"}),
+    "csr": lambda: (POISSON[SHUFFLE][:, SHUFFLE], B, {"method": "cg"}),
     "multigrid": lambda: (POISSON, B, {"method": "cg", "M": "amg"}),
     "sweeps": lambda: (POISSON, B, {"method": "cg", "M": "ssor"}),
     "gmres": lambda: (POISSON * (1 + 0.1j), B, {"method": "gmres"}),
@@ -76,6 +80,30 @@ def test_many_chunks_take_the_steps_that_one_does(method, monkeypatch):
     chunked = history()
     monkeypatch.setattr(chunks, "MOST_CHUNKS", 1)
     np.testing.assert_allclose(chunked, history(), rtol=1e-9)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("kinds", [1, 3, None], ids=["constant", "table", "diagonals"])
+@pytest.mark.parametrize(("n", "reach"), [(64, 1), (333, 2), (2500, 11)])
+def test_tiles_of_diagonals_give_the_bits_of_single_rows(n, reach, kinds, dtype, monkeypatch):
+    """Jacobi's iterates depend on no sum but the first norm, and the signs in this `b` make that exact."""
+    rng = np.random.default_rng(n)
+    offsets = np.r_[0, rng.choice(np.arange(1, n), 2 * reach, replace=False)]
+    values = rng.random((kinds or n, len(offsets))) + 4 * reach * (offsets == 0)
+    rows, columns = np.arange(n).repeat(len(offsets)), (np.arange(n)[:, None] + offsets) % n
+    A = sparse.csr_array((values[rng.integers(len(values), size=n) if kinds else ...].ravel(), (rows, columns.ravel())))
+    b = rng.choice([-1, 1], n).astype(dtype)
+
+    def solve():
+        solver = itersolve.Solver(A.astype(dtype), method="jacobi", device="cpu", maxiter=5, warn=False)
+        return solver.solve(b), "multiply_diagonals" in solver.explain()
+
+    tiled, has_tiles = solve()
+    monkeypatch.setattr(writer.CpuWriter, "_product", writer.StageWriter._product)
+    single, still_has_tiles = solve()
+    assert (has_tiles, still_has_tiles, layout.TILE) == (True, False, bands.TILE)
+    assert tiled.x.tobytes() == single.x.tobytes()
+    assert tiled.residual == pytest.approx(single.residual, rel=1e-14, abs=0)
 
 
 def test_each_level_goes_by_its_own_size():

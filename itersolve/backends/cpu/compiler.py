@@ -8,17 +8,13 @@ from typing import Any
 
 import numba
 from numba import types
-from numba.extending import register_jitable
 
 from itersolve.backends.arithmetic import arithmetic
-from itersolve.backends.cpu.intrinsics import exact_product, loose_add, pointer
+from itersolve.backends.cpu.diagonals import block_on_stack, multiply_diagonals
+from itersolve.backends.cpu.intrinsics import exact_product, jit, loose_add, pointer
 from itersolve.errors import Error
 
 _WORDS = types.CPointer(types.int64)
-
-
-def jit(function: Any) -> Any:
-    return register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function)
 
 
 @jit
@@ -46,7 +42,7 @@ def dots_with(
 def _functions() -> dict[str, Any]:
     target = SimpleNamespace(jit=jit, exact_product=exact_product, sqrt=sqrt, as_array=numba.carray)
     own = {"pointer": pointer, "loose_add": loose_add, "combine_all": combine_all, "dots_with": dots_with}
-    return arithmetic(target) | own
+    return arithmetic(target) | own | {"block_on_stack": block_on_stack, "multiply_diagonals": multiply_diagonals}
 
 
 def compile_source(function: str, text: str, callee: Any = None) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.cpu.chunks import chunks_of, threads_of
+from itersolve.backends.cpu.memory import staggered_zeros
 from itersolve.backends.cpu.native import load_function
 from itersolve.backends.cpu.schedule import CompiledStage, Schedule
 from itersolve.backends.cpu.writer import CpuWriter
@@ -33,9 +34,10 @@ class CpuEngine(Engine):
             raise ValueError(f"the Operator's {self.referenced[0].name} is on the GPU, so the solve must be too")
         self._arrays: dict[Any, NDArray[Any]] = {"scalars": self.words}
         self._arrays |= {name: np.zeros(size) for name, size in plan.program.logs.items()}
-        self._arrays |= {Copy(b, k): np.zeros(b.length, b.dtype) for b in plan.buffers for k in range(b.copies)}
+        copies = [Copy(buffer, k) for buffer in plan.buffers for k in range(buffer.copies)]
+        self._arrays |= {c: staggered_zeros(c.buffer.length, c.buffer.dtype, k) for k, c in enumerate(copies)}
         self._arrays |= {id(array): np.require(array, requirements=("C", "A")) for array in self.operands()}
-        self._arrays |= {workspace: np.zeros(workspace.size, workspace.dtype) for workspace in self.workspaces()}
+        self._arrays |= {space: staggered_zeros(space.size, space.dtype) for space in self.workspaces()}
         partial_sums = max((writer.chunks.number * writer.partial_sums for writer in writers), default=0)
         self._arrays["partials"] = np.zeros(partial_sums)
         self._threads = threads_of([writer.stage for writer in self.writers])

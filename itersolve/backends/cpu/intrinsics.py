@@ -5,9 +5,13 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 
 _WORD = ir.IntType(64)
+
+
+def jit(function: Any) -> Any:
+    return register_jitable(error_model="numpy", forceinline=True, _nrt=False)(function)
 
 
 @intrinsic

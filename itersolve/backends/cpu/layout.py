@@ -1,4 +1,4 @@
-"""The words through which Python and the compiled runtime talk."""
+"""What Python and the compiled code agree on: the places of words, and a few sizes."""
 
 # A schedule: this heading, the address of each phase's first round, then the rounds.
 # POSITION is the address of the next round, or 0 between sections. LEADER_TIME is that of room for a clock reading.
@@ -6,6 +6,9 @@ SCALARS, TEAM, POSITION, ONE_STAGE, LEADER_TIME, PHASES = range(6)
 
 # A round: some chunks of a stage, with a barrier after them. Most stages are one round.
 FUNCTION, ARGUMENTS, FIRST_CHUNK, END_CHUNK, THREADS, COST, ENDS_STAGE, ROUND_WORDS = range(8)
+
+TILE = 32  # rows whose values a matrix on diagonals stores together
+BLOCK_ROWS = 256  # rows of its product that are made ahead of the rest of a stage
 
 EPILOGUE = -1  # given to a stage in place of a chunk's number
 

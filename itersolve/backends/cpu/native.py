@@ -15,8 +15,8 @@ from itersolve import cache as disk
 from itersolve.errors import Error
 
 _PACKAGES = ("numba", "llvmlite")
-_COMPILED_IN = ("native.py", "compiler.py", "intrinsics.py", "layout.py", "runtime.py", "../arithmetic.py")
-_FILES = tuple(Path(__file__).parent / name for name in _COMPILED_IN)
+_COMPILED_IN = ("native.py", "compiler.py", "diagonals.py", "intrinsics.py", "layout.py", "runtime.py")
+_FILES = (*map(Path(__file__).with_name, _COMPILED_IN), Path(__file__).parents[1] / "arithmetic.py")
 _lock = threading.Lock()
 
 # The two helpers of Numba's that every C function may name, on its way to report an exception.
@@ -96,6 +96,7 @@ def load_function(function: str, text: str, callee: Any = None) -> NativeFunctio
         return loaded[text]
 
 
+@cache  # so a child of a fork does not wait for a lock that another thread held
 def load_runtime(function: str) -> NativeFunction:
     """A function of `runtime.py`, which imports Numba and so is imported only to be compiled."""
     return load_function(function, f"from itersolve.backends.cpu.runtime import {function}")

@@ -13,8 +13,7 @@ from typing import Any
 from numpy import int32, int64
 
 from itersolve.backends.cpu import layout as at
-from itersolve.backends.cpu.compiler import jit
-from itersolve.backends.cpu.intrinsics import call, exchange, fetch_add, load, pause, pointer, publish
+from itersolve.backends.cpu.intrinsics import call, exchange, fetch_add, jit, load, pause, pointer, publish
 from itersolve.program.plan import PHASE_WORD
 
 SLICE_NS = 25_000_000  # then the leader returns to Python, for Ctrl-C and cancel()

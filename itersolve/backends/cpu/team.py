@@ -12,15 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.cpu import layout as at
+from itersolve.backends.cpu.memory import staggered_zeros
 from itersolve.backends.cpu.native import load_runtime
 from itersolve.backends.cpu.processors import MOST_THREADS
 
 
 class Team:
     def __init__(self) -> None:
-        seat_bytes = 8 * at.SEAT_WORDS
-        memory = np.zeros((MOST_THREADS + 2) * at.SEAT_WORDS, np.int64)
-        self._words = memory[-memory.ctypes.data % seat_bytes // 8 :]
+        self._words = staggered_zeros((1 + MOST_THREADS) * at.SEAT_WORDS, np.dtype(np.int64))
         self.address: int = self._words.ctypes.data
         self._start_afresh()
         atexit.register(self.dismiss)

@@ -2,16 +2,17 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from itersolve.backends.cpu.chunks import chunks_of
-from itersolve.backends.cpu.layout import EPILOGUE
-from itersolve.backends.expressions import literal, type_name
+from itersolve.backends.cpu.layout import BLOCK_ROWS, EPILOGUE
+from itersolve.backends.expressions import converted, literal, type_name
 from itersolve.backends.row_product import UINT32, RowProduct
 from itersolve.backends.stage_writer import StageWriter, indent
-from itersolve.program.nodes import REAL
+from itersolve.program.nodes import REAL, Node
 from itersolve.program.plan import Plan, Stage
 from itersolve.program.workspace import Workspace
 
@@ -20,8 +21,22 @@ class _Frame(NamedTuple):
     """What the source calls these."""
 
     chunk: str
-    first_row: str
-    end_row: str
+    start_of_chunk: str
+    end_of_chunk: str
+    block: str
+    end_of_block: str
+
+
+@runtime_checkable
+class _Diagonals(Protocol):
+    """A matrix in the layout that `multiply_diagonals` reads."""
+
+    name: str
+    dtype: np.dtype[Any]
+    values: NDArray[Any]
+    codes: NDArray[np.uint8]
+    is_table: bool
+    bands: Any
 
 
 class CpuWriter(StageWriter):
@@ -34,6 +49,7 @@ class CpuWriter(StageWriter):
         self.chunks = chunks_of(stage)
         self.partial_sums = 0  # real numbers that each chunk leaves
         self._before_rows: list[str] = []
+        self._before_block: list[str] = []
         self._joins: list[str] = []
         super().__init__(plan, stage)
         if self.accumulators:
@@ -45,7 +61,7 @@ class CpuWriter(StageWriter):
         return _Frame(*map(self.names.new, _Frame._fields))
 
     def source(self) -> str:
-        chunk, first, end = self._frame
+        chunk, first, end, *_ = self._frame
         body = []
         for k, parameter in enumerate(self.parameters):
             word, kind = f"arguments[{k}]", type_name(parameter.dtype)
@@ -55,13 +71,43 @@ class CpuWriter(StageWriter):
         body += [*self.setup, *(f"{total} = 0.0" for total in self.accumulators)]
         rows = [f"{first} = {chunk} * {self._chunk_rows}", f"{end} = min({first} + {self._chunk_rows}, n)"]
         rows += self._before_rows
-        if self.row_updates:
-            rows += [
-                f"for i in range({first}, {end}):",
-                *indent([*self.row_loads, *self.row_products, *self.row_updates]),
-            ]
+        rows += self._row_loop() if self.row_updates else []
         body += [f"if {chunk} != {EPILOGUE}:", *indent([*rows, *self.after_rows, "return"])]
         return self.module(f"arguments, {chunk}: int", [*body, *self._joins, *self.late_loads, *self.epilogue])
+
+    def _row_loop(self) -> list[str]:
+        _, first, end, block, end_of_block = self._frame
+        row = list(indent([*self.row_loads, *self.row_products, *self.row_updates]))
+        if not self._before_block:
+            return [f"for i in range({first}, {end}):", *row]
+        lines = [f"{end_of_block} = min({block} + {BLOCK_ROWS}, {end})", *self._before_block]
+        lines += [f"for i in range({block}, {end_of_block}):", *row]
+        return [f"for {block} in range({first}, {end}, {BLOCK_ROWS}):", *indent(lines)]
+
+    def _product(self, node: Node) -> str:
+        """One by real diagonals is made a block ahead, so that both it and the rest of the stage vectorise."""
+        matrix, dtype, frame = node.detail, node.dtype, self._frame
+        if not (isinstance(matrix, _Diagonals) and dtype.kind == "f" and matrix.dtype == node.args[0].dtype == dtype):
+            return super()._product(node)
+        vector = self._vector_pointer(node.args[0], self.stage.gathers)
+        parts = ("", "_low") if node.op == "residual" else ("",)
+        outputs = [self.names.new(f"{matrix.name}_{vector}{part}") for part in parts]
+        self._before_rows += [f"{output} = block_on_stack({type_name(dtype)})" for output in outputs]
+        self._before_block.append(
+            f"multiply_diagonals(({', '.join(outputs)},), {frame.block}, {frame.end_of_block}, "
+            f"{self._diagonals(matrix)}, {vector})"
+        )
+        total, *low = (f"{output}[i - {frame.block}]" for output in outputs)
+        if low:
+            total = f"({converted(self._text(node.args[1]), node.args[1].dtype, dtype)} - {total}) - {low[0]}"
+        return self._assign(self.row_updates, self._name(node), total)
+
+    def _diagonals(self, matrix: _Diagonals) -> str:
+        arrays = {"values": matrix.values, "codes": matrix.codes, "offsets": matrix.bands.offsets}
+        values, codes, offsets = (self.array(f"{matrix.name}_{name}", array) for name, array in arrays.items())
+        sizes = {"coded": int(matrix.is_table), "width": len(matrix.bands.offsets)}
+        coded, width = (self.add_parameter(f"{matrix.name}_{name}", UINT32, size) for name, size in sizes.items())
+        return f"({values}, {codes}, {coded} != 0, {offsets}, int64({width}), int64(n))"
 
     def _join_accumulators(self) -> None:
         partials, chunk = self._partials(REAL, len(self.accumulators)), self._frame.chunk
@@ -92,13 +138,13 @@ class CpuWriter(StageWriter):
     def combination(self, basis: str, capacity: str, coefficients: str, count: str) -> str:
         """Made beforehand, a vector at a time: going through every vector for each row would thrash the cache."""
         assert not any(line.startswith("combine_all") for line in self._before_rows), "there is room for one"
-        _, first, end = self._frame
+        _, first, end, *_ = self._frame
         self._before_rows.append(f"combine_all({basis}, int64(n), {first}, {end}, {capacity}, {coefficients}, {count})")
         return f"{basis}[{capacity} * int64(n) + i]"
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
         totals, zero = self.array(coefficients.name, coefficients), literal(0, coefficients.dtype)
-        partials, (chunk, first, end) = self._partials(coefficients.dtype, coefficients.size), self._frame
+        partials, (chunk, first, end, *_) = self._partials(coefficients.dtype, coefficients.size), self._frame
         self.after_rows.append(
             f"dots_with({partials}, {chunk}, {basis}, int64(n), {first}, {end}, {vector}, {count}, {zero})"
         )
