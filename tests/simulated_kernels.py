@@ -57,6 +57,9 @@ class Simulator(TeamPrimitives):
     def as_array(self, pointer, shape):
         return pointer[: np.prod(shape)].reshape(shape)
 
+    def select(self, condition, if_true, if_false):
+        return if_true if condition else if_false
+
     def shift(self, pointer, entries):
         return pointer[entries:]
 

@@ -1,6 +1,5 @@
 """Runs a persistent kernel: all its blocks at once, on pointers that are checked at every access."""
 
-import ctypes
 import sys
 import threading
 import time
@@ -87,16 +86,6 @@ class TeamPrimitives:
     def arrivals(self, counter):
         self.team.let_others_run()
         return self.pointer(counter, np.int64)[0]
-
-    def post(self, address, value, stamp):
-        self.pointer(address, np.float64)[0] = value
-        self.pointer(address, np.int64)[1] = stamp
-
-    def read_note(self, address, stamp):
-        if self.pointer(address, np.int64)[1] != stamp:
-            self.team.let_others_run()
-            return np.nan, False
-        return ctypes.c_double.from_address(int(address)).value, True
 
     def launch_together(self, function, grid, threads, shared_bytes, args, allocation):
         failures, barriers, workers = [], [], []

@@ -8,7 +8,7 @@ _TYPES = ("bool_", "int32", "int64", "uint8", "uint32", "float32", "float64", "c
 
 
 def arithmetic(target: Any) -> dict[str, Any]:
-    """Compiles the functions with `target.jit`, on the target's own `exact_product` and `sqrt`."""
+    """Compiles the functions with `target.jit`, on the target's own `exact_product`, `select` and `sqrt`."""
     jit, exact_product, sqrt = target.jit, target.exact_product, target.sqrt
 
     @jit
@@ -55,7 +55,12 @@ def arithmetic(target: Any) -> dict[str, Any]:
         return z.real * z.real + z.imag * z.imag
 
     functions = (add_pairs, add_product, add_complex_product, complex_divide, complex_abs, abs_squared)
-    constants = {"jit": jit, "as_array": target.as_array, "sqrt": sqrt, "inf": np.inf, "nan": np.nan} | {
-        name: getattr(np, name) for name in _TYPES
-    }
+    constants = {
+        "jit": jit,
+        "select": target.select,
+        "as_array": target.as_array,
+        "sqrt": sqrt,
+        "inf": np.inf,
+        "nan": np.nan,
+    } | {name: getattr(np, name) for name in _TYPES}
     return constants | {function.__name__: function for function in functions}

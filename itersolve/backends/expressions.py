@@ -15,7 +15,7 @@ _RESERVED = """
     abs abs_squared add_complex_product add_pairs add_product arguments at base bool_ complex complex128 complex64
     complex_abs complex_divide cuda end flag float32 float64 i inf inside int64 k lane loose_add min n nan offset
     partials phase pointer range real row scratch sqrt stride sum_blocks sum_lane_pairs sum_lanes sums term ticket
-    as_array kernel sum_threads shift first_row last_row parts team give_sum meet dots_of_team
+    as_array kernel sum_threads shift first_row last_row parts team give_sum meet collect select dots_of_team
     int32 uint8 uint32 whole weighted own_row jit combine combine_all dots_of_block dots_of_grid dots_with
 """.split()  # noqa: SIM905
 
@@ -82,7 +82,7 @@ def spell(node: Node, text_of: Callable[[Node], str]) -> str:
         case "cast" | "copy":
             return as_type(args[0], dtype)
         case "where":
-            return f"({as_type(args[1], dtype)} if {text_of(args[0])} else {as_type(args[2], dtype)})"
+            return f"select({bare(text_of(args[0]))}, {bare(as_type(args[1], dtype))}, {bare(as_type(args[2], dtype))})"
         case "/" if dtype.kind == "c" and args[1].dtype.kind == "c":
             return f"complex_divide({bare(as_type(args[0], dtype))}, {bare(as_type(args[1], dtype))})"
         case "/" if dtype.kind == "c":

@@ -21,8 +21,7 @@ __all__ = [
     "jit",
     "nanoseconds",
     "pointer",
-    "post",
-    "read_note",
+    "select",
     "shift",
     "shuffle",
     "sqrt",
@@ -93,33 +92,14 @@ def arrivals(context: Any, counter: Any) -> Any:
 
 
 @intrinsic
-def post(context: Any, address: Any, value: Any, stamp: Any) -> Any:
-    """Writes a note of 16 bytes. Only 8 are sure to arrive together, so each half of the value goes with the stamp."""
+def select(context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    """Unlike a conditional expression it has no branch, which would keep loads apart and slow the compiler."""
+    kind = context.unify_types(types.unliteral(if_true), types.unliteral(if_false))
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        text = """{ .reg .b32 low, high; .reg .b64 first, second;
-            mov.b64 {low, high}, $1; mov.b64 first, {low, $2}; mov.b64 second, {high, $2};
-            st.relaxed.gpu.global.v2.b64 [$0], {first, second}; }"""
-        _assembly(builder, ir.VoidType(), text, "l,d,r", [*args], ordered=True)
-        return context.get_dummy_value()
+        return builder.select(*args)
 
-    return types.none(types.int64, types.float64, types.uint32), generate
-
-
-@intrinsic
-def read_note(context: Any, address: Any, stamp: Any) -> Any:
-    """A note's value, and whether all of it has the stamp."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        text = """{ .reg .b32 low, high; .reg .b64 first, second;
-            ld.relaxed.gpu.global.v2.b64 {first, second}, [$3];
-            mov.b64 {low, $1}, first; mov.b64 {high, $2}, second; mov.b64 $0, {low, high}; }"""
-        fields = ir.LiteralStructType([ir.DoubleType(), ir.IntType(32), ir.IntType(32)])
-        note = _assembly(builder, fields, text, "=d,=r,=r,l", [args[0]], ordered=True)
-        is_new = builder.and_(*(builder.icmp_unsigned("==", builder.extract_value(note, k), args[1]) for k in (1, 2)))
-        return context.make_tuple(builder, signature.return_type, [builder.extract_value(note, 0), is_new])
-
-    return types.Tuple((types.float64, types.boolean))(types.int64, types.uint32), generate
+    return kind(types.boolean, kind, kind), generate
 
 
 @intrinsic

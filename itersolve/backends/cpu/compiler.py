@@ -11,7 +11,7 @@ from numba import types
 
 from itersolve.backends.arithmetic import arithmetic
 from itersolve.backends.cpu.diagonals import block_on_stack, multiply_diagonals
-from itersolve.backends.cpu.intrinsics import exact_product, jit, loose_add, pointer
+from itersolve.backends.cpu.intrinsics import exact_product, jit, loose_add, pointer, select
 from itersolve.errors import Error
 
 _WORDS = types.CPointer(types.int64)
@@ -40,7 +40,7 @@ def dots_with(
 
 @cache
 def _functions() -> dict[str, Any]:
-    target = SimpleNamespace(jit=jit, exact_product=exact_product, sqrt=sqrt, as_array=numba.carray)
+    target = SimpleNamespace(jit=jit, select=select, exact_product=exact_product, sqrt=sqrt, as_array=numba.carray)
     own = {"pointer": pointer, "loose_add": loose_add, "combine_all": combine_all, "dots_with": dots_with}
     return arithmetic(target) | own | {"block_on_stack": block_on_stack, "multiply_diagonals": multiply_diagonals}
 

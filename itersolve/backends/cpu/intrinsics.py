@@ -23,6 +23,12 @@ def pointer(context: Any, address: Any, element: Any) -> Any:
 
 
 @intrinsic
+def select(context: Any, condition: Any, if_true: Any, if_false: Any) -> Any:
+    kind = context.unify_types(types.unliteral(if_true), types.unliteral(if_false))
+    return kind(types.boolean, kind, kind), lambda context, builder, signature, args: builder.select(*args)
+
+
+@intrinsic
 def loose_add(context: Any, total: Any, term: Any) -> Any:
     """An addition that may be reordered, so that a sum vectorises while all other arithmetic stays as written."""
 

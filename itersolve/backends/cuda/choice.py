@@ -10,7 +10,7 @@ from itersolve.program.plan import Plan
 from itersolve.program.state import Trip
 
 MOST_STAGES = 16  # in an iteration
-MOST_WORK = 60_000  # in a stage, for each multiprocessor
+MOST_WORK = 80_000  # in a stage, for each multiprocessor
 
 
 def cuda_engine(plan: Plan, trip: Trip, device: Device, mode: str, unroll: int | None) -> CudaEngine:

@@ -49,7 +49,6 @@ def persistent({", ".join(PARAMETERS)}):
         if sections == look_every:
             give_sum(parts, 0, float64(nanoseconds() - started > slice_length))
             meet(sums, parts, 1, team)
-            cuda.syncthreads()
             phase, sections = 0 if sums[0] > 0 else phase, 0
         if resident != (phase == body):
             resident, at = not resident, table[0]
@@ -59,8 +58,7 @@ def persistent({", ".join(PARAMETERS)}):
                 else:
                     copy_words(table[at], table[at + 1], table[at + 3])
                 at += {MOVE_WORDS}
-            meet(sums, parts, 0, team)
-            cuda.syncthreads()
+            collect(sums, 0, team)
         if phase == 0:
             break
         at = table[phase]

@@ -1,8 +1,7 @@
 """How the blocks of a persistent kernel meet.
 
-Every block works out the same totals and runs every epilogue on its own copy of the scalars, so nothing is sent back.
-A block's sums go on a board in device memory, stamped with the number of the meeting, and so need no fence. The
-barrier that publishes the vectors runs beside them, in another warp.
+Each block posts its sums on a board in device memory, and waits at a barrier. Then every block works out the same
+totals, and runs the epilogue on its own copy of the scalars, so that nothing has to be sent back.
 """
 
 from pathlib import Path
@@ -13,46 +12,61 @@ import numpy as np
 from itersolve.backends.cuda.library import LIBRARY as STAGE_LIBRARY
 from itersolve.gpu.kernels import Library
 
-# A block's `team`, in shared memory. The board follows the count of arrivals, in a cache line of its own.
-MEETING, ARRIVALS = range(2)
-BOARD_OFFSET, NOTE_BYTES = 128, 16
-_LOOKS = 5  # notes that a lane asks for before it waits for any
+MEETING, ARRIVALS = range(2)  # a block's `team`: the number of the next meeting, and the address of the count
+_BOARD_OFFSET = 128  # the count of arrivals has a cache line to itself
+BLOCKS_A_LANE = 6  # one warp reads the sums of every block, so this limits the grid
 
 
 def board_bytes(sums: int, blocks: int) -> int:
     """There are two boards, because a block can be one meeting ahead of another."""
-    return BOARD_OFFSET + 2 * sums * blocks * NOTE_BYTES
+    return _BOARD_OFFSET + 2 * sums * blocks * 8
 
 
 def _build(target: Any) -> dict[str, Any]:
     cuda, jit, warp, pointer = target.cuda, target.jit, target.warp_size, target.pointer
-    post, read_note, arrive, arrivals = target.post, target.read_note, target.arrive, target.arrivals
+    arrive, arrivals, select, warp_bits = target.arrive, target.arrivals, target.select, warp.bit_length() - 1
     functions = STAGE_LIBRARY.build(target)
-    sum_lanes, uint32, warp_bits = functions["sum_lanes"], np.uint32, warp.bit_length() - 1
+    sum_lanes, uint32, int64, float64 = functions["sum_lanes"], np.uint32, np.int64, np.float64
 
     @jit
-    def sum_over_blocks(value: float, k: int, team: Any) -> Any:
-        """A whole warp gives its block's part of sum `k`, and gets the total."""
-        blocks, lane = uint32(cuda.gridDim.x), uint32(cuda.threadIdx.x & (warp - 1))
-        if blocks == 1:
-            return value
-        stamp = uint32(team[MEETING] & 0xFFFFFFFF)
-        notes = team[ARRIVALS] + BOARD_OFFSET + (2 * k + (team[MEETING] & 1)) * blocks * NOTE_BYTES
-        if lane == 0:
-            post(notes + cuda.blockIdx.x * NOTE_BYTES, value, stamp)
-        total, first = 0.0, lane
-        while first < blocks:
-            part, complete = 0.0, True
-            for offset in range(0, _LOOKS * warp, warp):
-                inside = uint32(first + offset) < blocks
-                value, is_new = read_note(
-                    notes + np.int64(uint32(first + offset) if inside else first) * NOTE_BYTES, stamp
-                )
-                part += value if inside else 0.0
-                complete = complete & is_new
-            if complete:
-                total, first = total + part, uint32(first + _LOOKS * warp)
-        return sum_lanes(total, warp)
+    def board_of(k: int, meeting: int, team: Any) -> Any:
+        return pointer(
+            team[ARRIVALS] + _BOARD_OFFSET + 8 * int64(uint32((2 * k + (meeting & 1)) * cuda.gridDim.x)), float64
+        )
+
+    @jit
+    def post(totals: Any, k: int, value: float, team: Any) -> None:
+        """A whole warp gives the terms of its block's part of sum `k`."""
+        total = sum_lanes(value, warp)
+        if cuda.threadIdx.x & (warp - 1) == 0:
+            if cuda.gridDim.x == 1:
+                totals[k] = total
+            else:
+                board_of(k, team[MEETING], team)[cuda.blockIdx.x] = total
+
+    @jit
+    def collect(totals: Any, count: int, team: Any) -> None:
+        """Waits for the other blocks. This one then has the totals of what was posted, and sees all that they wrote."""
+        blocks, meeting, counter = cuda.gridDim.x, team[MEETING], team[ARRIVALS]
+        cuda.syncthreads()
+        if blocks > 1:
+            if cuda.threadIdx.x == 0:
+                arrive(counter)
+                team[MEETING] = meeting + 1
+                while arrivals(counter) < meeting * blocks:
+                    pass
+            cuda.syncthreads()
+            lane, k = cuda.threadIdx.x & (warp - 1), cuda.threadIdx.x >> warp_bits
+            while k < count:
+                board, total = board_of(k, meeting, team), 0.0
+                for first in range(0, BLOCKS_A_LANE * warp, warp):  # no branch, so the loads overlap
+                    inside = first + lane < blocks
+                    total += select(inside, board[select(inside, first + lane, 0)], 0.0)
+                total = sum_lanes(total, warp)
+                if lane == 0:
+                    totals[k] = total
+                k += cuda.blockDim.x >> warp_bits
+            cuda.syncthreads()
 
     @jit
     def give_sum(parts: Any, k: int, value: float) -> None:
@@ -62,52 +76,40 @@ def _build(target: Any) -> dict[str, Any]:
 
     @jit
     def meet(sums: Any, parts: Any, count: int, team: Any) -> None:
-        """Totals what was given. Once the block has synchronised again, it also sees what the others wrote."""
-        thread, warps = uint32(cuda.threadIdx.x), cuda.blockDim.x >> warp_bits
-        lane, k = thread & uint32(warp - 1), cuda.threadIdx.x >> warp_bits
-        keeps_barrier = (thread == cuda.blockDim.x - 1) & (cuda.gridDim.x > 1)
+        """Totals what every thread of the grid gave."""
+        lane, k, warps = cuda.threadIdx.x & (warp - 1), cuda.threadIdx.x >> warp_bits, cuda.blockDim.x >> warp_bits
         cuda.syncthreads()
-        if keeps_barrier:
-            arrive(team[ARRIVALS])
         while k < count:
-            total = sum_over_blocks(sum_lanes(parts[k * warp + lane] if lane < warps else 0.0, warp), k, team)
-            if lane == 0:
-                sums[k] = total
+            post(sums, k, parts[k * warp + lane] if lane < warps else 0.0, team)
             k += warps
-        cuda.syncthreads()
-        if keeps_barrier:
-            while arrivals(team[ARRIVALS]) < team[MEETING] * cuda.gridDim.x:
-                pass
-            team[MEETING] += 1
+        collect(sums, count, team)
 
     @jit
     def dots_of_team(
         totals: Any, parts: int, basis: Any, n: int, vector: Any, count: int, rows: Any, team: Any, zero: Any
     ) -> None:
         """Each warp takes one vector of the basis at a time. `totals` is real, with so many `parts` to a number."""
-        lane, k = uint32(cuda.threadIdx.x & (warp - 1)), cuda.threadIdx.x >> warp_bits
+        k = cuda.threadIdx.x >> warp_bits
         cuda.syncthreads()
         while k < count:
-            total, i = zero, uint32(rows[0] + lane)
+            total, i = zero, uint32(rows[0] + (cuda.threadIdx.x & (warp - 1)))
             while i < rows[1]:
-                total += (zero + basis[k * np.int64(n) + i]).conjugate() * vector[i]
+                total += (zero + basis[k * int64(n) + i]).conjugate() * vector[i]
                 i = uint32(i + warp)
-            total = sum_lanes(total, warp)
             for part in range(parts):
-                value = sum_over_blocks(total.imag if part else total.real, k * parts + part, team)
-                if lane == 0:
-                    totals[k * parts + part] = value
+                post(totals, k * parts + part, total.imag if part else total.real, team)
             k += cuda.blockDim.x >> warp_bits
+        collect(totals, count * parts, team)
 
     @jit
     def copy_words(to: int, source: int, nbytes: int) -> None:
-        k = np.int64(cuda.threadIdx.x)
+        k = int64(cuda.threadIdx.x)
         while 4 * k < nbytes:
             pointer(to, uint32)[k] = pointer(source, uint32)[k]
             k += cuda.blockDim.x
 
     primitives = {name: getattr(target, name) for name in ("pointer", "address_of", "arrivals", "nanoseconds")}
-    return functions | primitives | {f.__name__: f for f in (give_sum, meet, dots_of_team, copy_words)}
+    return functions | primitives | {f.__name__: f for f in (collect, give_sum, meet, dots_of_team, copy_words)}
 
 
 LIBRARY = Library(_build, (Path(__file__), *STAGE_LIBRARY.files))

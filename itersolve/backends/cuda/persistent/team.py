@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.backends.cuda.persistent.library import BLOCKS_A_LANE
 from itersolve.gpu.device import Device
 from itersolve.program.plan import Stage
 
 ONE_BLOCK_WORK = 12_000  # entries and rows in a stage, up to which a barrier across blocks costs more than it saves
 ENTRIES_A_LANE = 8
-FEWEST_THREADS = 256  # so that the barrier and each sum have a warp to themselves
+FEWEST_THREADS = 128  # so that several sums have a warp each
 BUSY_THREADS = 128  # in a block, before another is added
+FULL_BLOCK_ROUNDS = 1.5  # with fewer rows than this a thread, half a block is faster: it has twice the registers
 _ROWS_A_SECTOR = 4
 
 
@@ -42,7 +44,7 @@ class Team(NamedTuple):
 
 def choose_team(iteration: list[Stage], device: Device) -> Team:
     """At most one block a multiprocessor: any kernel that can be launched at all then fits on the card at once."""
-    most = Team(device.multiprocessors, device.largest_block)
+    most = Team(min(device.multiprocessors, BLOCKS_A_LANE * device.warp_size), device.largest_block)
     if max(stage.work for stage in iteration) <= ONE_BLOCK_WORK:
         most = most._replace(blocks=1)
     busy = [(stage.length, most.lanes(stage, device)) for stage in iteration]
@@ -50,4 +52,7 @@ def choose_team(iteration: list[Stage], device: Device) -> Team:
     threads = max(FEWEST_THREADS, *(Team(blocks, 0).share(length) * lanes for length, lanes in busy))
     if any(node.op == "dots" for stage in iteration for node in stage.sums):
         threads = most.threads  # a warp for each vector of the basis
-    return Team(blocks, min(most.threads, threads + -threads % device.warp_size))
+    if threads <= FULL_BLOCK_ROUNDS * most.threads:
+        most = most._replace(threads=max(most.threads // 2, device.warp_size))
+    threads = -(-threads // -(-threads // most.threads))  # the same number of rounds, evenly filled
+    return Team(blocks, threads + -threads % device.warp_size)

@@ -30,7 +30,10 @@ class TeamWriter(RowsWriter):
         body = ["first_row, last_row = uint32(arguments[0]), uint32(arguments[1])", *unpacked(self.arguments, start=2)]
         body += self._rows()
         body += [f"give_sum(parts, {k}, {total})" for k, total in enumerate(self.accumulators)]
-        body += [f"meet(sums, parts, {len(self.accumulators)}, team)"]
+        if self.accumulators:
+            body.append(f"meet(sums, parts, {len(self.accumulators)}, team)")
+        elif not self.stage.sums:  # the inner products with a basis have met already
+            body.append("collect(sums, 0, team)")
         if self.stage.has_epilogue:
             body += [*self._in_one_thread(), *self.late_loads, *self.epilogue]
         return body
