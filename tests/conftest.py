@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from itersolve.backends.cuda import choice
 from itersolve.gpu import control, device, driver, kernels
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -57,10 +58,12 @@ def simulated(monkeypatch):
     assert not fake.objects
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def where(request):
-    """Each real device."""
-    return request.param
+@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cuda in graphs"))])
+def where(request, monkeypatch):
+    """Each real device. A GPU comes twice, because `auto` takes graphs only for larger systems than tests have."""
+    if request.param.endswith("graphs"):
+        monkeypatch.setattr(choice, "MOST_WORK", -1)
+    return request.param.split()[0]
 
 
 @pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
@@ -69,6 +72,14 @@ def card(request):
     if request.param == "simulated":
         request.getfixturevalue("simulated")
     return request.param == "real"
+
+
+@pytest.fixture
+def cooperative(card, request):
+    """As `card`, but the simulated GPU has the persistent mode too."""
+    if not card:
+        request.getfixturevalue("simulated").attributes["COOPERATIVE_LAUNCH"] = 1
+    return card
 
 
 @pytest.fixture

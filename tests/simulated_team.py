@@ -79,6 +79,9 @@ class TeamPrimitives:
     def address_of(self, array):
         return array.ctypes.data
 
+    def in_shared(self, array, dtype):
+        return self.pointer(self.address_of(array), dtype)
+
     def arrive(self, counter):
         with self._counting:
             self.pointer(counter, np.int64)[0] += 1

@@ -40,8 +40,7 @@ def test_the_conformance_table(cubin, monkeypatch, case):
 @pytest.mark.parametrize("case", [case for case in SAMPLE if case[0] in ("gauss_seidel", "gmres")], ids=str)
 def test_persistent_kernels(cubin, monkeypatch, case):
     plan = plan_of(monkeypatch, *case)
-    team = Team(100, 256)
-    source = kernel_source(write_stages(plan, team, H100), plan.phase("step"), team, H100)
+    source = kernel_source(write_stages(plan, Team(100, 256), H100), plan.phase("step"), H100)
     assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
 
 

@@ -17,13 +17,6 @@ from test_random_programs import agrees_with_numpy
 PERSISTENT = {"mode": "persistent", "device": "cuda"}
 
 
-@pytest.fixture
-def cooperative(card, request):
-    if not card:
-        request.getfixturevalue("simulated").attributes["COOPERATIVE_LAUNCH"] = 1
-    return card
-
-
 @pytest.fixture(params=["one block", "a grid"])
 def blocks(cooperative, request, monkeypatch):
     monkeypatch.setattr(team, "ONE_BLOCK_WORK", np.inf if request.param == "one block" else 0)

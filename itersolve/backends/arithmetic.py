@@ -55,12 +55,6 @@ def arithmetic(target: Any) -> dict[str, Any]:
         return z.real * z.real + z.imag * z.imag
 
     functions = (add_pairs, add_product, add_complex_product, complex_divide, complex_abs, abs_squared)
-    constants = {
-        "jit": jit,
-        "select": target.select,
-        "as_array": target.as_array,
-        "sqrt": sqrt,
-        "inf": np.inf,
-        "nan": np.nan,
-    } | {name: getattr(np, name) for name in _TYPES}
+    constants = {name: getattr(target, name) for name in ("jit", "select", "as_array", "sqrt")}
+    constants |= {name: getattr(np, name) for name in (*_TYPES, "inf", "nan")}
     return constants | {function.__name__: function for function in functions}

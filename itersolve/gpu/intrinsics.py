@@ -18,6 +18,7 @@ __all__ = [
     "call_regardless",
     "cuda",
     "exact_product",
+    "in_shared",
     "jit",
     "nanoseconds",
     "pointer",
@@ -31,6 +32,7 @@ __all__ = [
 
 warp_size = 32
 _WHOLE_WARP = 0xFFFFFFFF
+_SHARED_SPACE = 3
 
 
 def jit(function: Callable[..., Any]) -> Any:
@@ -118,6 +120,24 @@ def address_of(context: Any, array: Any) -> Any:
         return builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, ir.IntType(64))
 
     return types.int64(array), generate
+
+
+@intrinsic
+def in_shared(context: Any, array: Any, element: Any) -> Any:
+    """A pointer to an array in shared memory. The whole warp takes part.
+
+    The address goes through a shuffle to keep it in a register: otherwise it is worked out again, slowly, at each use.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        generic = context.get_value_type(signature.return_type)
+        address = builder.ptrtoint(context.make_array(array)(context, builder, args[0]).data, ir.IntType(64))
+        text = """{ .reg .b64 wide; cvta.to.shared.u64 wide, $1; cvt.u32.u64 $0, wide;
+            shfl.sync.idx.b32 $0, $0, 0, 31, -1; }"""
+        offset = _assembly(builder, ir.IntType(32), text, "=r,l", [address], ordered=True)
+        return builder.addrspacecast(builder.inttoptr(offset, generic.pointee.as_pointer(_SHARED_SPACE)), generic)
+
+    return types.CPointer(element.instance_type)(array, element), generate
 
 
 @intrinsic

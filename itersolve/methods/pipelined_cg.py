@@ -39,8 +39,9 @@ class PipelinedCG(Method):
         rho, curvature = dot(s.r, s.z).real, dot(s.p, s.q).real
         s.doubtful = (curvature <= 0) | (rho <= 0)
         s.end_cycle(s.doubtful, Status.BREAKDOWN)
-        s.alpha = rho / curvature
-        s.beta = maximum(1 - (2 * dot(s.z, s.q).real - s.alpha * dot(s.q, s.t).real) / curvature, 0.0)
+        inverse = 1 / curvature
+        s.alpha = rho * inverse
+        s.beta = maximum(1 - (2 * dot(s.z, s.q).real - s.alpha * dot(s.q, s.t).real) * inverse, 0.0)
 
     def finish(self, s: MethodState) -> None:
         # Rounding in the recurrences can fake a negative sum. True products settle it.

@@ -6,11 +6,11 @@ from itersolve.backends.cuda.staged import StagedEngine
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.device import Device
 from itersolve.loop.modes import resolve_mode, why_not_on
-from itersolve.program.plan import Plan
+from itersolve.program.plan import Plan, Stage
 from itersolve.program.state import Trip
 
-MOST_STAGES = 16  # in an iteration
-MOST_WORK = 80_000  # in a stage, for each multiprocessor
+MOST_STAGES = 16  # in an iteration: they all go into one kernel, whose compilation grows with them
+MOST_WORK = 16_000  # in a stage, for each multiprocessor
 
 
 def cuda_engine(plan: Plan, trip: Trip, device: Device, mode: str, unroll: int | None) -> CudaEngine:
@@ -25,5 +25,12 @@ def cuda_engine(plan: Plan, trip: Trip, device: Device, mode: str, unroll: int |
 
 def _persistent_wins(plan: Plan, trip: Trip, device: Device) -> bool:
     iteration = plan.sections[trip.body]
-    small = max(stage.work for stage in iteration) <= MOST_WORK * device.multiprocessors
+    small = max(map(_work, iteration)) <= MOST_WORK * device.multiprocessors
     return small and len(iteration) <= MOST_STAGES and why_not_on(device, "persistent") is None
+
+
+def _work(stage: Stage) -> float:
+    """Rows, or entries where a loop goes through them. With too many, the few threads of one block wait for memory."""
+    mean, longest = stage.row_lengths
+    reads_basis = any(node.op == "dots" for node in stage.sums)
+    return stage.length * max(1 + 2 * reads_basis, mean if mean > 1 else longest)

@@ -29,7 +29,7 @@ _MOST_SECTIONS_A_LOOK, _BYTES_A_LOOK = 128, 2 * 10**9  # the blocks must meet to
 
 
 def write_stages(plan: Plan, team: Team, device: Device) -> list[TeamWriter]:
-    return [TeamWriter(plan, stage, team.lanes(stage, device)) for stage in plan.stages]
+    return [TeamWriter(plan, stage, team.lanes(stage, device), device.warp_size) for stage in plan.stages]
 
 
 def why_not_persistent(plan: Plan, trip: Trip, device: Device) -> str | None:
@@ -54,7 +54,7 @@ class PersistentEngine(CudaEngine):
 
     def _load_kernels(self) -> dict[Any, int]:
         caller = max(self.writers, key=lambda writer: writer.callee is not None)
-        self._kernel = load(self._gpu, kernel_source(self.writers, self._body, self._team, self._gpu), caller)
+        self._kernel = load(self._gpu, kernel_source(self.writers, self._body, self._gpu), caller)
         self._table_words, blocks = table_words(self.writers, self._body), self._team.blocks
         return {
             "board": board_bytes(max(1, *(writer.partial_sums for writer in self.writers)), blocks),

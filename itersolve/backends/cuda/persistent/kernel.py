@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from itersolve.backends.cuda.persistent.library import ARRIVALS, LIBRARY, MEETING
 from itersolve.backends.cuda.persistent.table import COUNT, HEADER, KIND, MOVE_WORDS, NEXT, TIME
-from itersolve.backends.cuda.persistent.team import Team
-from itersolve.backends.cuda.persistent.writer import STAGE_PARAMETERS, TeamWriter
+from itersolve.backends.cuda.persistent.team import most_threads
+from itersolve.backends.cuda.persistent.writer import STAGE_PARAMETERS, TeamWriter, padded
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import KernelSource
 from itersolve.program.nodes import INT
@@ -28,12 +28,12 @@ PARAMETERS = (
 
 _TEXT = f"""\
 def persistent({", ".join(PARAMETERS)}):
-    memory = address_of(cuda.shared.array(0, int64))
-    whole, real = pointer(memory, int64), pointer(memory, float64)
+    dynamic = cuda.shared.array(0, int64)
+    memory, whole, real = address_of(dynamic), in_shared(dynamic, int64), in_shared(dynamic, float64)
     table = shift(whole, scalar_words)
-    sums = pointer(address_of(cuda.shared.array({{sums}}, float64)), float64)
-    parts = pointer(address_of(cuda.shared.array({{parts}}, float64)), float64)
-    team = pointer(address_of(cuda.shared.array(2, int64)), int64)
+    sums = in_shared(cuda.shared.array({{sums}}, float64), float64)
+    parts = in_shared(cuda.shared.array({{parts}}, float64), float64)
+    team = in_shared(cuda.shared.array(2, int64), int64)
     k, given = int64(cuda.threadIdx.x), pointer(tables, int64)
     while k < table_words:
         table[k] = given[cuda.blockIdx.x * table_words + k] + given[cuda.gridDim.x * table_words + k] * memory
@@ -47,7 +47,7 @@ def persistent({", ".join(PARAMETERS)}):
     while True:
         phase = whole[{PHASE_WORD}]
         if sections == look_every:
-            give_sum(parts, 0, float64(nanoseconds() - started > slice_length))
+            give_sums(parts, 0, float64(nanoseconds() - started > slice_length), {{warp}})
             meet(sums, parts, 1, team)
             phase, sections = 0 if sums[0] > 0 else phase, 0
         if resident != (phase == body):
@@ -89,14 +89,14 @@ def kinds_of_stage(writers: Sequence[TeamWriter], body: int) -> dict[str, int]:
     return {source: kind for kind, source in enumerate(dict.fromkeys(writer.definition("stage") for writer in ordered))}
 
 
-def kernel_source(writers: Sequence[TeamWriter], body: int, team: Team, device: Device) -> KernelSource:
+def kernel_source(writers: Sequence[TeamWriter], body: int, device: Device) -> KernelSource:
     kinds = kinds_of_stage(writers, body)
     functions = [source.replace("def stage(", f"@jit\ndef stage{kind}(") for source, kind in kinds.items()]
     calls = "\n".join(f"{'elif' if k else 'if'} kind == {k}:\n    stage{k}({STAGE_PARAMETERS})" for k in kinds.values())
-    sums = max(1, *(len(writer.accumulators) for writer in writers))
-    kernel = _TEXT.format(sums=sums, parts=sums * device.warp_size, calls=textwrap.indent(calls, " " * 12))
+    sums = padded(max(len(writer.accumulators) for writer in writers))
+    kernel = _TEXT.format(
+        warp=device.warp_size, sums=sums, parts=sums * device.warp_size, calls=textwrap.indent(calls, " " * 12)
+    )
     routines = dict.fromkeys(routine for writer in writers for routine in writer.routines)
     text = "\n".join(["from __future__ import annotations\n", *routines, *functions, kernel])
-    half = device.largest_block // 2  # leaves each thread twice the registers
-    bounds = half if team.threads <= half else device.largest_block, 1
-    return KernelSource("persistent", text, (INT,) * len(PARAMETERS), LIBRARY, bounds)
+    return KernelSource("persistent", text, (INT,) * len(PARAMETERS), LIBRARY, (most_threads(device), 1))

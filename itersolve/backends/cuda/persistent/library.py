@@ -25,14 +25,13 @@ def board_bytes(sums: int, blocks: int) -> int:
 def _build(target: Any) -> dict[str, Any]:
     cuda, jit, warp, pointer = target.cuda, target.jit, target.warp_size, target.pointer
     arrive, arrivals, select, warp_bits = target.arrive, target.arrivals, target.select, warp.bit_length() - 1
-    functions = STAGE_LIBRARY.build(target)
+    functions, shuffle = STAGE_LIBRARY.build(target), target.shuffle
     sum_lanes, uint32, int64, float64 = functions["sum_lanes"], np.uint32, np.int64, np.float64
 
     @jit
     def board_of(k: int, meeting: int, team: Any) -> Any:
-        return pointer(
-            team[ARRIVALS] + _BOARD_OFFSET + 8 * int64(uint32((2 * k + (meeting & 1)) * cuda.gridDim.x)), float64
-        )
+        first = uint32((2 * k + (meeting & 1)) * cuda.gridDim.x)
+        return pointer(team[ARRIVALS] + _BOARD_OFFSET + 8 * int64(first), float64)
 
     @jit
     def post(totals: Any, k: int, value: float, team: Any) -> None:
@@ -69,10 +68,17 @@ def _build(target: Any) -> dict[str, Any]:
             cuda.syncthreads()
 
     @jit
-    def give_sum(parts: Any, k: int, value: float) -> None:
-        total = sum_lanes(value, warp)
-        if cuda.threadIdx.x & (warp - 1) == 0:
-            parts[k * warp + (cuda.threadIdx.x >> warp_bits)] = total
+    def fold(lower: float, upper: float, distance: int) -> Any:
+        """One step of two sums in one shuffle: lanes with that bit set go on with the upper one."""
+        is_upper = cuda.threadIdx.x & distance != 0
+        return select(is_upper, upper, lower) + shuffle(select(is_upper, lower, upper), distance)
+
+    @jit
+    def give_sums(parts: Any, first: int, value: float, lanes: int) -> None:
+        """Each group of so many lanes holds the terms of one sum."""
+        total, lane = sum_lanes(value, lanes), uint32(cuda.threadIdx.x & (warp - 1))
+        if lane & (lanes - 1) == 0:
+            parts[(first + lane // uint32(lanes)) * warp + (cuda.threadIdx.x >> warp_bits)] = total
 
     @jit
     def meet(sums: Any, parts: Any, count: int, team: Any) -> None:
@@ -108,8 +114,10 @@ def _build(target: Any) -> dict[str, Any]:
             pointer(to, uint32)[k] = pointer(source, uint32)[k]
             k += cuda.blockDim.x
 
-    primitives = {name: getattr(target, name) for name in ("pointer", "address_of", "arrivals", "nanoseconds")}
-    return functions | primitives | {f.__name__: f for f in (collect, give_sum, meet, dots_of_team, copy_words)}
+    primitives = {
+        name: getattr(target, name) for name in ("pointer", "address_of", "in_shared", "arrivals", "nanoseconds")
+    }
+    return functions | primitives | {f.__name__: f for f in (collect, fold, give_sums, meet, dots_of_team, copy_words)}
 
 
 LIBRARY = Library(_build, (Path(__file__), *STAGE_LIBRARY.files))

@@ -12,8 +12,8 @@ from itersolve.program.plan import Stage
 ONE_BLOCK_WORK = 12_000  # entries and rows in a stage, up to which a barrier across blocks costs more than it saves
 ENTRIES_A_LANE = 8
 FEWEST_THREADS = 128  # so that several sums have a warp each
-BUSY_THREADS = 128  # in a block, before another is added
-FULL_BLOCK_ROUNDS = 1.5  # with fewer rows than this a thread, half a block is faster: it has twice the registers
+BUSY_THREADS = 256  # in a block, before another is added
+MOST_THREADS = 512  # more would leave each too few registers
 _ROWS_A_SECTOR = 4
 
 
@@ -44,15 +44,16 @@ class Team(NamedTuple):
 
 def choose_team(iteration: list[Stage], device: Device) -> Team:
     """At most one block a multiprocessor: any kernel that can be launched at all then fits on the card at once."""
-    most = Team(min(device.multiprocessors, BLOCKS_A_LANE * device.warp_size), device.largest_block)
+    most = Team(min(device.multiprocessors, BLOCKS_A_LANE * device.warp_size), most_threads(device))
     if max(stage.work for stage in iteration) <= ONE_BLOCK_WORK:
         most = most._replace(blocks=1)
     busy = [(stage.length, most.lanes(stage, device)) for stage in iteration]
     blocks = max(1, min(most.blocks, -(-max(length * lanes for length, lanes in busy) // BUSY_THREADS)))
-    threads = max(FEWEST_THREADS, *(Team(blocks, 0).share(length) * lanes for length, lanes in busy))
+    threads = max(FEWEST_THREADS, *(most._replace(blocks=blocks).share(length) * lanes for length, lanes in busy))
     if any(node.op == "dots" for stage in iteration for node in stage.sums):
         threads = most.threads  # a warp for each vector of the basis
-    if threads <= FULL_BLOCK_ROUNDS * most.threads:
-        most = most._replace(threads=max(most.threads // 2, device.warp_size))
-    threads = -(-threads // -(-threads // most.threads))  # the same number of rounds, evenly filled
-    return Team(blocks, threads + -threads % device.warp_size)
+    return Team(blocks, min(most.threads, threads + -threads % device.warp_size))
+
+
+def most_threads(device: Device) -> int:
+    return min(MOST_THREADS, device.largest_block)

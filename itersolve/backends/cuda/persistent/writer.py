@@ -1,18 +1,30 @@
 """Writes a stage as a device function, which each block of the persistent kernel runs on its own range of rows."""
 
+from collections.abc import Iterator
+
 from itersolve.backends.cuda.writer import RowsWriter
 from itersolve.backends.expressions import literal
 from itersolve.backends.stage_writer import Parameter, function, indent, unpacked
 from itersolve.program.nodes import REAL, Node
+from itersolve.program.plan import Plan, Stage
 from itersolve.program.workspace import Workspace
 
 STAGE_PARAMETERS = "arguments, whole, real, sums, parts, team"
+
+
+def padded(sums: int) -> int:
+    """To a power of two."""
+    return 1 << max(sums - 1, 0).bit_length()
 
 
 class TeamWriter(RowsWriter):
     """Here `n` is the most rows that a block has: each block keeps its own part of a basis."""
 
     last_row = "last_row"
+
+    def __init__(self, plan: Plan, stage: Stage, lanes: int, warp_size: int) -> None:
+        self._warp_size = warp_size
+        super().__init__(plan, stage, lanes)
 
     @property
     def arguments(self) -> list[Parameter]:
@@ -29,7 +41,7 @@ class TeamWriter(RowsWriter):
     def _body(self) -> list[str]:
         body = ["first_row, last_row = uint32(arguments[0]), uint32(arguments[1])", *unpacked(self.arguments, start=2)]
         body += self._rows()
-        body += [f"give_sum(parts, {k}, {total})" for k, total in enumerate(self.accumulators)]
+        body += self._give_sums()
         if self.accumulators:
             body.append(f"meet(sums, parts, {len(self.accumulators)}, team)")
         elif not self.stage.sums:  # the inner products with a basis have met already
@@ -37,6 +49,16 @@ class TeamWriter(RowsWriter):
         if self.stage.has_epilogue:
             body += [*self._in_one_thread(), *self.late_loads, *self.epilogue]
         return body
+
+    def _give_sums(self) -> Iterator[str]:
+        """A warp's shuffles are a large part of a small stage, so its sums share them."""
+        for first in range(0, len(self.accumulators), self._warp_size):
+            terms, lanes = self.accumulators[first : first + self._warp_size], self._warp_size
+            terms += ["0.0"] * (padded(len(terms)) - len(terms))
+            while half := len(terms) // 2:
+                lanes //= 2
+                terms = [f"fold({terms[k]}, {terms[half + k]}, {lanes})" for k in range(half)]
+            yield f"give_sums(parts, {first}, {terms[0]}, {lanes})"
 
     def _first_and_stride(self) -> tuple[str, str]:
         return "first_row", f"cuda.blockDim.x >> {self.lanes.bit_length() - 1}"
