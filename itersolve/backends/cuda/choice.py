@@ -30,7 +30,7 @@ def _persistent_wins(plan: Plan, trip: Trip, device: Device) -> bool:
 
 
 def _work(stage: Stage) -> float:
-    """Rows, or entries where a loop goes through them. With too many, the few threads of one block wait for memory."""
+    """Its loops' entries, or its rows' worth of them. With too many, a block's few threads wait for memory."""
     mean, longest = stage.row_lengths
     reads_basis = any(node.op == "dots" for node in stage.sums)
-    return stage.length * max(1 + 2 * reads_basis, mean if mean > 1 else longest)
+    return stage.length * max(3 if reads_basis else 1.25, mean if mean > 1 else longest)

@@ -10,7 +10,7 @@ from itersolve.gpu.device import Device
 from itersolve.program.plan import Stage
 
 ONE_BLOCK_WORK = 12_000  # entries and rows in a stage, up to which a barrier across blocks costs more than it saves
-ENTRIES_A_LANE = 8
+ENTRIES_A_LANE = 4  # with threads to spare; otherwise twice as many
 FEWEST_THREADS = 128  # so that several sums have a warp each
 BUSY_THREADS = 256  # in a block, before another is added
 MOST_THREADS = 512  # more would leave each too few registers
