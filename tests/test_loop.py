@@ -237,7 +237,7 @@ def test_an_older_driver_falls_back_under_auto_and_refuses_a_named_mode(
 ):
     simulated.version = version
     monkeypatch.setattr(itersolve.gpu.device, "package_generation", lambda: 12)
-    assert itersolve.solve(np.eye(2), np.ones(2), method="jacobi").mode == automatic
+    assert itersolve.solve(np.eye(2), np.ones(2), method="jacobi", device="cuda").mode == automatic
     report = itersolve.capabilities()
     assert [mode for mode in MODES if not report.modes[mode]] == list(lacking)
     for mode in lacking:

@@ -130,3 +130,17 @@ def test_a_failed_set_up_gives_its_memory_back(simulated):
     with pytest.raises(MemoryError, match=r"cuda:0 has [\d,]+ bytes free, and [\d,]+ more are needed"):
         itersolve.Solver(line(200), device="cuda")
     assert not simulated.allocations
+
+
+def test_a_small_one_off_system_on_the_host_stays_there(card, to_device, monkeypatch):
+    A, b = line(6, 30.0), np.ones(6)
+
+    def device(b=b, **options):
+        return itersolve.solve(A, b, method="jacobi", rtol=0.1, **options).device
+
+    assert device() == "cpu"
+    assert {device(to_device(b)), device(mode="plain"), device(unroll=2), device(device="cuda")} == {"cuda:0"}
+    with itersolve.Solver(A, method="jacobi", rtol=0.1) as solver:
+        assert solver.solve(b).device == "cuda:0"
+    monkeypatch.setattr("itersolve.target.ONE_OFF_CPU_WORK", 10)
+    assert device() == "cuda:0"

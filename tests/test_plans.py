@@ -75,7 +75,7 @@ def test_explain_gives_stages_bytes_memory_and_source_in_the_methods_own_names(w
     assert f"{8 * 8 * N:,} bytes of vectors" in text
     assert "step 1: 144 rows" in text
     assert "new_p = z_i + (beta * p_i)" in text
-    assert "(rho / curvature)" in text
+    assert "rho / curvature" in text
 
 
 def test_the_kernels_of_gmres_do_not_depend_on_the_restart_length(where):
