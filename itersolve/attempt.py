@@ -18,7 +18,6 @@ from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import compact_view, read_into
 from itersolve.handles import Cancellation
 from itersolve.methods.cycle import HISTORY_SIZE, RUNNING, Answer, Cycle
-from itersolve.operators.bands import TILE
 from itersolve.operators.diagonals import DiagonalMatrix
 from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
@@ -26,6 +25,7 @@ from itersolve.operators.storage import StoredMatrix
 from itersolve.operators.system import System
 from itersolve.preconditioners.preconditioner import IDENTITY, Inverse
 from itersolve.profiles import Stopwatch
+from itersolve.program.matrix import TILE
 from itersolve.program.planner import make_plan
 from itersolve.result import Status
 from itersolve.target import Target
@@ -69,7 +69,7 @@ class Attempt:
         self.choice, self.dtype, self._nullspace, self._target = choice, dtype, nullspace, target
         self.A, self.M = A, self._set_up_preconditioner(A)
         cycle = Cycle(choice.method, A, self.M, dtype, nullspace)
-        self.engine = target.engine(make_plan(cycle.program()), cycle.trip)
+        self.engine = target.engine(make_plan(cycle.program(target.keeps_history)), cycle.trip)
         self._value_writers: dict[Pattern, ValueWriter] = {}
         self._batches: dict[tuple[Any, ...], Batch] = {}
 
@@ -83,7 +83,7 @@ class Attempt:
         else:
             M = self.M.refresh(A) if policy == "refresh" and self.M.refresh else self._set_up_preconditioner(A)
         cycle = Cycle(self.choice.method, A, M, self.dtype, self._nullspace)
-        plan = make_plan(cycle.program())
+        plan = make_plan(cycle.program(self._target.keeps_history))
         with self.engine.active():
             adopted = self.engine.adopt(plan)
         if not adopted:
@@ -222,6 +222,10 @@ class Attempt:
             engine.read("solution", solution)
             if "method.x" in engine.plan.vectors:
                 engine.read("method.x", correction)
+            if (pending := self.choice.method._pending_step) is not None and not restarted:
+                length, direction = pending
+                engine.read(f"method.{direction}", last := np.zeros(shape, self.dtype))
+                correction += engine.get(f"method.{length}") * last
             return np.asarray(solution + engine.get("scale") * correction)
 
         return Progress(iterations, engine.get("estimate") * engine.get("scale"), restarted, x)

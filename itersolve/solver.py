@@ -73,7 +73,8 @@ class Solver:
             device = _where_the_data_is(A, operators, vectors, expects_b=bool(_expecting))
             if device == "auto" and _once and cpu_answers_sooner(system, mode, unroll):
                 device = "cpu"
-        strategy.target = choose_target(device, mode, unroll, any(operator.is_opaque for operator in operators))
+        target = choose_target(device, mode, unroll, any(operator.is_opaque for operator in operators))
+        strategy.target = replace(target, keeps_history=self._history)
         strategy.unreported["setup"] = time.perf_counter() - started
         self._turn, self._vectors = Turn("Solver"), Vectors()
         strategy.attempt(0, strategy.promote(vectors))

@@ -22,6 +22,7 @@ class Target:
     gpu: Device | None
     mode: str  # on a GPU, "auto" is settled for each plan
     unroll: int | None
+    keeps_history: bool = False
 
     def engine(self, plan: Plan, trip: Trip) -> Engine:
         if self.gpu is None:

@@ -62,7 +62,7 @@ def simulated(monkeypatch):
 def where(request, monkeypatch):
     """Each real device. A GPU comes twice, because `auto` takes graphs only for larger systems than tests have."""
     if request.param.endswith("graphs"):
-        monkeypatch.setattr(choice, "MOST_WORK", -1)
+        monkeypatch.setattr(choice, "MOST_LOADS", -1)
     return request.param.split()[0]
 
 

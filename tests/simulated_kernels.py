@@ -67,6 +67,12 @@ class Simulator(TeamPrimitives):
         with contextlib.suppress(AssertionError):
             function(*args)
 
+    def value_or_nan(self, function, args):
+        try:
+            return function(*args)
+        except ValueError:
+            return np.nan
+
     def shuffle(self, value, distance):
         thread = self.cuda.threadIdx.x
         assert distance < self.warp_size

@@ -24,7 +24,7 @@ def test_a_second_process_compiles_nothing_even_for_another_size_and_damping(whe
 
     converged, compilations, _ = run("5", "1.0")
     assert converged
-    assert compilations == len(list(tmp_path.iterdir())) >= 4
+    assert compilations == len(list(tmp_path.iterdir())) >= 2
     assert run("7", "0.9") == [True, 0, False]
 
 

@@ -15,9 +15,8 @@ from scipy import sparse
 
 import itersolve
 from itersolve import gallery
-from itersolve.backends.cpu import chunks, layout, processors, schedule, writer
+from itersolve.backends.cpu import chunks, processors, schedule, writer
 from itersolve.backends.cpu.team import team
-from itersolve.operators import bands
 
 SIDE = 150
 POISSON = gallery.poisson2d(SIDE)
@@ -101,7 +100,7 @@ def test_tiles_of_diagonals_give_the_bits_of_single_rows(n, reach, kinds, dtype,
     tiled, has_tiles = solve()
     monkeypatch.setattr(writer.CpuWriter, "_product", writer.StageWriter._product)
     single, still_has_tiles = solve()
-    assert (has_tiles, still_has_tiles, layout.TILE) == (True, False, bands.TILE)
+    assert (has_tiles, still_has_tiles) == (True, False)
     assert tiled.x.tobytes() == single.x.tobytes()
     assert tiled.residual == pytest.approx(single.residual, rel=1e-14, abs=0)
 

@@ -14,7 +14,7 @@ from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.gpu import copier
 from itersolve.gpu.control import control_code
 from itersolve.gpu.elementwise import elementwise_source
-from itersolve.gpu.kernels import kernel_code
+from itersolve.gpu.kernels import kernel_code, wrapper_code
 from itersolve.gpu.signatures import ArrayType
 from itersolve.target import Target
 from test_conformance import SAMPLE, preconditioner, system
@@ -57,3 +57,18 @@ def test_the_copier(cubin):
 @pytest.mark.parametrize("name", ["set_condition", "go_on_with", "tail", "fire_and_forget"])
 def test_control_kernels(cubin, name):
     assert cubin(control_code(name, (9, 0))).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+def test_a_row_function_that_raises(cubin, monkeypatch, dtype):
+    def picky(i, u):
+        if u[i] == 0:
+            raise ValueError("zero")
+        return u[i]
+
+    plans = []
+    monkeypatch.setattr(Target, "engine", lambda self, plan, trip: plans.append(plan))
+    itersolve.Solver(itersolve.Operator(picky, shape=(9,), dtype=dtype), method="cg", device="cpu")
+    stage = plans[0].sections["step"][0]
+    source = CudaWriter(plans[0], stage, choose_shape(stage, H100)).kernel_source()
+    assert cubin(wrapper_code(source, picky, (9, 0))[0]).startswith(b"\x7fELF")

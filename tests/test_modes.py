@@ -102,7 +102,7 @@ def test_compare_times_each_mode(where):
     comparison = itersolve.compare(gallery.poisson2d(20), np.ones(400), method="cg", repeats=1, device=where)
     assert [row.mode for row in comparison.rows] == [m for m, can in itersolve.capabilities(where).modes.items() if can]
     assert comparison.agree
-    assert "agree bit for bit" in str(comparison)
+    assert ("agree bit for bit" if where == "cpu" else "persistent on the verdict, the others bit") in str(comparison)
     for row in comparison.rows:
         assert row.speedup == comparison.rows[0].seconds / row.seconds
         assert row.microseconds_per_iteration == pytest.approx(1e6 * row.seconds / row.result.iterations)

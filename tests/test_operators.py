@@ -188,3 +188,15 @@ def misspelt(i, u):
 def test_refusals(make, options, error, words):
     with pytest.raises(error, match=words):
         itersolve.solve(make(), np.ones(6), device="cpu", **options)
+
+
+def test_a_row_function_that_raises_gives_nan(where):
+    def picky(i, u):
+        if i == 3 and u[i] != 0:
+            raise ValueError("not this row")
+        return 2 * u[i]
+
+    A = Operator(picky, shape=(9,), dtype=np.float64)
+    for x0 in (None, np.full(9, 0.5)):  # but for that row, the second is the answer
+        result = itersolve.solve(A, np.ones(9), x0=x0, method="cg", warn=False, device=where)
+        assert result.status is itersolve.Status.NON_FINITE

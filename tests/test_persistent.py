@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import itersolve
 from itersolve import cache, gallery
@@ -9,6 +10,7 @@ from itersolve.backends.cuda import choice
 from itersolve.backends.cuda.persistent import engine, team
 from itersolve.gpu.device import get_device
 from itersolve.methods import GMRES
+from itersolve.operators import long_rows
 from judge import attempt, check, line, random_vector, solved
 from test_conformance import SAMPLE, preconditioner, system
 from test_modes import fingerprint
@@ -48,7 +50,6 @@ def test_slices_and_shared_memory_change_no_bit(card, blocks, monkeypatch, metho
     whole = attempt(A, b, **options)
     assert whole.launches == 1
     monkeypatch.setattr(engine, "SLICE_NANOSECONDS", -1)
-    monkeypatch.setattr(engine, "_MOST_SECTIONS_A_LOOK", 3)
     sliced = attempt(A, b, **options)
     assert sliced.launches > whole.iterations / 3
     monkeypatch.setattr(engine, "choose_residents", lambda *arguments: [])
@@ -57,9 +58,11 @@ def test_slices_and_shared_memory_change_no_bit(card, blocks, monkeypatch, metho
 
 def test_vectors_that_no_other_block_reads_stay_in_shared_memory(blocks):
     with itersolve.Solver(line(40), method="cg", **PERSISTENT) as solver:
-        (step,) = (row for row in solver.explain().splitlines() if row.startswith("step 2"))
+        (step,) = (row for row in solver.explain().splitlines() if row.startswith("step 1"))
     resident = set(step.partition("in shared memory: ")[2].split(", "))
-    assert resident == {"p", "q", "x"} | ({"r"} if blocks == "one block" else set())
+    assert resident == {"p", "q", "x", "A_starts", "A_columns", "A_values"} | (
+        {"r"} if blocks == "one block" else set()
+    )
 
 
 def test_what_does_not_fit_stays_in_device_memory(cooperative, monkeypatch):
@@ -95,7 +98,7 @@ def test_auto_takes_it_for_small_plans_unless_a_graph_is_implied(cooperative, mo
         return solved(line(6, 30.0), np.ones(6), method="cg", device="cuda", rtol=0.01, **options).mode
 
     assert (mode(), mode(unroll=4)) == ("persistent", "conditional")
-    monkeypatch.setattr(choice, "MOST_WORK", 0)
+    monkeypatch.setattr(choice, "MOST_LOADS", 0)
     assert mode() == "conditional"
 
 
@@ -119,3 +122,53 @@ def test_two_row_functions_need_a_graph(cooperative):
     alone = itersolve.solve(A, np.ones(5), **options)
     assert alone.mode == "persistent"
     np.testing.assert_allclose(alone.x, 1 / np.arange(2, 7), rtol=1e-6)
+
+
+def test_too_many_sums_or_a_long_basis_take_a_graph(cooperative, monkeypatch):
+    def mode(**options):
+        with itersolve.Solver(line(70), device="cuda", **options) as solver:
+            return solver.explain().partition("mode: ")[2].split()[0].strip(",")
+
+    assert mode(method=GMRES(65)) == "conditional"
+    monkeypatch.setattr(engine, "_MOST_STATIC_BYTES", 100)
+    assert mode(method="cg") == "conditional"
+    with pytest.raises(ValueError, match="more sums than fit in shared memory"):
+        mode(method="cg", mode="persistent")
+
+
+def stored_as(storage, n=70):
+    if storage == "long rows":
+        arrow = line(n, 30.0).tolil()
+        arrow[40, :] = arrow[:, 40] = 0.01
+        arrow[40, 40] = 30
+        return arrow.tocsr()
+    reach = {"3 diagonals": 1, "19 diagonals": 9}[storage]
+    entries = [-0.1] * reach + [30.0] + [-0.1] * reach
+    return sp.diags_array(entries, offsets=range(-reach, reach + 1), shape=(n, n), format="csr")
+
+
+@pytest.mark.parametrize("storage", ["3 diagonals", "19 diagonals", "long rows"])
+def test_each_format_before_and_after_its_values_vary(blocks, to_device, monkeypatch, storage):
+    for name, value in {"LONG_ROW": 16, "LONG_ROW_IN_MEANS": 4, "PIECE": 16}.items():
+        monkeypatch.setattr(long_rows, name, value)
+    A, b = stored_as(storage), random_vector(70)
+    with itersolve.Solver(A, method="pipelined_cg", rtol=1e-2, **PERSISTENT) as solver:
+        assert storage in solver.explain().splitlines()[1].replace("long row ", "long rows ")
+        assert check(solver.solve(b), A, b, rtol=1e-2).converged
+        A = sp.csr_array(A + sp.diags_array(np.arange(70.0) / 20))
+        solver.update(values=to_device(A.data))
+        assert check(solver.solve(b), A, b, rtol=1e-2).converged
+
+
+def picky(i, u):
+    if i == 0 and u[i] != 0:
+        raise ValueError("the first thread of a block")
+    return 2 * u[i]
+
+
+def test_a_row_function_that_raises_stops_no_thread(card, blocks):
+    n = 5000 if card else 9
+    result = itersolve.solve(
+        itersolve.Operator(picky, shape=(n,), dtype=np.float64), np.ones(n), warn=False, **PERSISTENT
+    )
+    assert result.status is itersolve.Status.NON_FINITE

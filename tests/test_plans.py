@@ -29,6 +29,7 @@ def program(method, scaled):
         (methods.Jacobi(), 1),
         (methods.CG(), 2),
         (methods.CG(textbook=True), 3),
+        (methods.PipelinedCG(), 1),
         (methods.BiCGSTAB(), 5),
         (methods.Chebyshev((1, 2)), 1),
         (methods.MINRES(), 3),
@@ -45,7 +46,7 @@ def test_cg_without_a_preconditioner_shares_z_with_r_and_sums_it_once():
     assert all(buffer.copies == 1 for buffer in plan.buffers)
     assert [len(stage.sums) for stage in plan.sections["step"]] == [1, 1]
     matrix = N + 32 * 5 * 8 + 5 * 4  # a code a row, one tile of distinct rows, and the offsets
-    assert sum(stage.bytes_moved for stage in plan.sections["step"]) == matrix + 11 * 8 * N
+    assert sum(stage.bytes_moved for stage in plan.sections["step"]) == matrix + 10 * 8 * N
 
 
 def test_jacobi_keeps_two_copies_of_the_vector_that_it_both_gathers_and_writes():
@@ -71,7 +72,7 @@ def test_the_compiled_method_follows_the_numpy_reference(where, method):
 def test_explain_gives_stages_bytes_memory_and_source_in_the_methods_own_names(where):
     with itersolve.Solver(A, method="cg", M="jacobi", device=where) as solver:
         text = solver.explain()
-    assert f"an iteration: 2 stages, {N + 32 * 5 * 8 + 5 * 4 + 13 * 8 * N:,} bytes" in text
+    assert f"an iteration: 2 stages, {N + 32 * 5 * 8 + 5 * 4 + 11 * 8 * N:,} bytes" in text
     assert f"{8 * 8 * N:,} bytes of vectors" in text
     assert "step 1: 144 rows" in text
     assert "new_p = z_i + (beta * p_i)" in text

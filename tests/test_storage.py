@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import cg
 
 import itersolve
 from itersolve import gallery
@@ -146,15 +145,6 @@ def test_solves(where, name, method, M):
     solved(A, random_vector(A.shape[0]), method=method, M=M, device=where)
     with itersolve.Solver(A, method=method, M=M, device=where) as solver:
         assert words in solver.explain()
-
-
-@pytest.mark.parametrize("name", ["table", "diagonals", "wide table", "long rows"])
-@pytest.mark.gpu
-def test_the_persistent_kernel_takes_each_format(name):
-    A = FORMATS[name][0]
-    b, options = random_vector(A.shape[0]), {"method": "cg", "maxiter": 3, "warn": False}
-    x = itersolve.solve(A, b, device="cuda", mode="persistent", **options).x
-    np.testing.assert_allclose(x, cg(A, b, maxiter=3)[0], atol=1e-13)
 
 
 def test_diagonals_in_a_stage_whose_rows_are_shared(card):

@@ -8,7 +8,7 @@ _TYPES = ("bool_", "int32", "int64", "uint8", "uint32", "float32", "float64", "c
 
 
 def arithmetic(target: Any) -> dict[str, Any]:
-    """Compiles the functions with `target.jit`, on the target's own `exact_product`, `select` and `sqrt`."""
+    """Compiles the functions with `target.jit`, and adds those that the target supplies itself."""
     jit, exact_product, sqrt = target.jit, target.exact_product, target.sqrt
 
     @jit
@@ -55,6 +55,6 @@ def arithmetic(target: Any) -> dict[str, Any]:
         return z.real * z.real + z.imag * z.imag
 
     functions = (add_pairs, add_product, add_complex_product, complex_divide, complex_abs, abs_squared)
-    constants = {name: getattr(target, name) for name in ("jit", "select", "as_array", "sqrt")}
+    constants = {name: getattr(target, name) for name in ("jit", "select", "as_array", "sqrt", "value_or_nan")}
     constants |= {name: getattr(np, name) for name in (*_TYPES, "inf", "nan")}
     return constants | {function.__name__: function for function in functions}

@@ -130,6 +130,9 @@ class Engine(ABC):
         sources = (parameter.source for writer in self.writers for parameter in writer.parameters)
         return list(dict.fromkeys(source for source in sources if isinstance(source, Workspace)))
 
+    def bytes_of(self, workspace: Workspace) -> int:
+        return workspace.nbytes
+
     def _current(self, name: str) -> Copy:
         buffer = self.plan.vectors[name]
         return Copy(buffer, 0 if buffer.flip is None else int(self.words[buffer.flip.word]))

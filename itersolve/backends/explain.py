@@ -8,7 +8,7 @@ from itersolve.backends.engine import Engine
 def explain(engine: Engine, heading: list[str], iteration: str) -> str:
     plan, steps = engine.plan, engine.plan.sections[iteration]
     vectors = sum(buffer.nbytes * buffer.copies for buffer in plan.buffers)
-    vectors += sum(workspace.nbytes for workspace in engine.workspaces())
+    vectors += sum(map(engine.bytes_of, engine.workspaces()))
     constants = sum(array.nbytes for array in engine.operands())
     names = ", ".join(
         [*(b.name + " (two copies)" * (b.copies == 2) for b in plan.buffers), *(w.name for w in engine.workspaces())]

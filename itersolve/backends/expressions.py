@@ -15,7 +15,8 @@ _RESERVED = """
     abs abs_squared add_complex_product add_pairs add_product arguments at base bool_ complex complex128 complex64
     complex_abs complex_divide cuda end flag float32 float64 i inf inside int64 k lane loose_add min n nan offset
     partials phase pointer range real row scratch sqrt stride sum_blocks sum_lane_pairs sum_lanes sums term ticket
-    as_array kernel sum_threads shift first_row last_row parts team give_sums fold meet collect select dots_of_team
+    as_array kernel sum_threads shift first_row last_row parts team give_sums fold meet collect select
+    value_or_nan dots_of_team
     int32 uint8 uint32 whole weighted own_row jit combine combine_all dots_of_block dots_of_grid dots_with
 """.split()  # noqa: SIM905
 

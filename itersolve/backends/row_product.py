@@ -75,7 +75,7 @@ class RowProduct:
             outer = names.new("outer")
             lines.append(f"{outer} = uint32(uint32({rest}) // {extent})")
             index, rest = [f"int64(uint32({rest} - {outer} * {extent}))", *index], outer
-        value = f"{type_name(self.node.dtype)}(kernel({', '.join([f'int64({rest})', *index, *given])}))"
+        value = f"{type_name(self.node.dtype)}(value_or_nan(kernel, ({', '.join([f'int64({rest})', *index, *given])})))"
         self._in_first_lane([*lines, f"{self.total} = {value}"])
 
     def _in_first_lane(self, lines: list[str]) -> None:

@@ -120,8 +120,9 @@ class StageWriter(ABC):
         return [f"whole[{PHASE_WORD}] = {phase}  # {['halt', *self.plan.program.sections][phase]}"]
 
     def log_line(self, log: str, position: Node, value: Node) -> list[str]:
-        ring, size = self.add_parameter(log, REAL, log), self.plan.program.logs[log]
-        return [f"{ring}[{self._text(position)} & {size - 1}] = {bare(self._text(value))}"]
+        ring = self.add_parameter(log, REAL, log)
+        last = self.add_parameter(f"{log}_last", UINT32, self.plan.program.logs[log] - 1)
+        return [f"{ring}[{self._text(position)} & {last}] = {bare(self._text(value))}"]
 
     def add_parameter(self, wish: str, dtype: np.dtype[Any], source: Source) -> str:
         self.parameters.append(Parameter(self.names.new(wish), stored_type(dtype), source))

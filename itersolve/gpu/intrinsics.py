@@ -1,12 +1,13 @@
 """The GPU's primitives, as a kernel library is built on them. Only the compiler imports this."""
 
 from collections.abc import Callable
-from math import sqrt
+from math import nan, sqrt
 from typing import Any
 
 from llvmlite import ir
 from numba import cuda
 from numba.cuda import types
+from numba.cuda.core.errors import TypingError
 from numba.cuda.extending import intrinsic, overload, register_jitable
 from numba.cuda.np.numpy_support import carray as as_array
 
@@ -27,6 +28,7 @@ __all__ = [
     "shuffle",
     "sqrt",
     "take_ticket",
+    "value_or_nan",
     "warp_size",
 ]
 
@@ -150,20 +152,41 @@ def nanoseconds(context: Any) -> Any:
     return types.int64(), generate
 
 
+def _call_unchecked(context: Any, builder: Any, function: Any, args: Any, called: Any, values: Any) -> Any:
+    """Its status and its result. In a plain call, Numba silently ends the thread if the function raises."""
+    compiled = function.dispatcher.overloads[called.args]
+    context.add_linking_libs([compiled.library])
+    parts = zip(args, called.args, strict=True)
+    given = [context.cast(builder, builder.extract_value(values, k), *pair) for k, pair in enumerate(parts)]
+    return context.call_internal_no_propagate(builder, compiled.fndesc, called, given)
+
+
 @intrinsic
 def call_regardless(context: Any, function: Any, args: Any) -> Any:
-    """Calls a device function, and goes on even if it raises: Numba would silently end the thread there."""
+    """Calls a device function, and goes on even if it raises."""
     called = context.resolve_function_type(function, tuple(args), {})
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        compiled = function.dispatcher.overloads[called.args]
-        context.add_linking_libs([compiled.library])
-        parts = zip(args, called.args, strict=True)
-        given = [context.cast(builder, builder.extract_value(values[1], k), *pair) for k, pair in enumerate(parts)]
-        context.call_internal_no_propagate(builder, compiled.fndesc, called, given)
+        _call_unchecked(context, builder, function, args, called, values[1])
         return context.get_dummy_value()
 
     return types.none(function, args), generate
+
+
+@intrinsic
+def value_or_nan(context: Any, function: Any, args: Any) -> Any:
+    """What a device function returns, or NaN if it raises."""
+    called = context.resolve_function_type(function, tuple(args), {})
+    kind = context.unify_types(called.return_type, types.float32)
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        status, value = _call_unchecked(context, builder, function, args, called, values[1])
+        failed = context.cast(builder, context.get_constant(types.float32, nan), types.float32, kind)
+        return builder.select(status.is_ok, context.cast(builder, value, called.return_type, kind), failed)
+
+    if not isinstance(kind, types.Number):
+        raise TypingError(f"it must return a number, not {called.return_type}")
+    return kind(function, args), generate
 
 
 @intrinsic

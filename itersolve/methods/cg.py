@@ -18,27 +18,31 @@ class CG(Method):
     textbook: bool = False
 
     _needs_definite_preconditioner = True
+    _pending_step = "alpha", "p"
 
     def start(self, s: MethodState) -> None:
         s.z = s.M @ s.r
-        s.rho, s.beta = dot(s.r, s.z).real, 0.0
+        s.rho, s.alpha, s.beta = dot(s.r, s.z).real, 0.0, 0.0
         s.p, s.q = zeros_like(s.r), zeros_like(s.r)
         s.doubtful = False
 
     def step(self, s: MethodState) -> Value:
+        s.x = s.x + s.alpha * s.p  # a step late, so that p is read once
         s.p = s.z + s.beta * s.p
         s.q = s.A @ s.p if self.textbook else s.A @ s.z + s.beta * s.q
         curvature = dot(s.p, s.q).real
         s.doubtful = (curvature <= 0) | (s.rho <= 0)
         s.end_cycle(s.doubtful, Status.BREAKDOWN)
-        alpha = where(s.doubtful, 0.0, s.rho / curvature)
-        s.x, s.r = s.x + alpha * s.p, s.r - alpha * s.q
+        s.alpha = where(s.doubtful, 0.0, s.rho / curvature)
+        r = s.r if s.M.scaling is None else s.z / s.M.scaling.factors  # then r need not be stored
+        s.r = r - s.alpha * s.q
         s.z = s.M @ s.r
         rho = dot(s.r, s.z).real
         s.rho, s.beta = rho, rho / s.rho
         return norm(s.r)
 
     def finish(self, s: MethodState) -> None:
+        s.x = s.x + s.alpha * s.p
         # Rounding in the recurrence can fake a negative curvature. A true product settles it.
         curvature = dot(s.p, s.A @ s.p).real
         s.end_cycle(s.doubtful & ((curvature <= 0) | (s.rho <= 0)), Status.INDEFINITE)

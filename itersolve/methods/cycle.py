@@ -58,7 +58,7 @@ class Cycle:
         applied = M if nullspace is None or M is IDENTITY else Inverse(lambda r: nullspace.removed_from(M @ r))
         self._constants = {"A": self.A, "M": applied, "eps": self.eps} | method._constants(A, applied, nullspace, dtype)
 
-    def program(self) -> Program:
+    def program(self, keeps_history: bool = True) -> Program:
         """Its inputs start as zero, apart from b, solution, rtol, atol, maxiter and pause_at."""
         kinds = {
             Kind(self.dtype, self.A.shape[0]): "b solution best",
@@ -81,7 +81,7 @@ class Cycle:
                 "first_norm",
                 "inconsistency",
             ),
-            logs={"history": HISTORY_SIZE},
+            logs={"history": HISTORY_SIZE if keeps_history else 1},
         )
 
     def check(self, state: State) -> None:

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-TILE = 32  # rows whose values are stored together, so that a warp reads each diagonal in one piece
+from itersolve.program.matrix import TILE
+
 MOST_DIAGONALS = 255  # a slot is a byte, and one value marks an offset not yet seen
 _ENTRIES_A_CHUNK = 1 << 17  # the passes over a chunk find it in the cache
 _SAMPLED_ROWS = 64

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.operators.bands import TILE, Bands
+from itersolve.operators.bands import Bands
 from itersolve.operators.distinct_rows import distinct_rows
-from itersolve.program.matrix import Matrix, Part, Rows, RowWriter
+from itersolve.program.matrix import TILE, Matrix, Part, Rows, RowWriter, Tiles
 
 MOST_UNROLLED = 16  # diagonals that get a line each; more would take Numba too long
 ROWS_A_DISTINCT_ROW = 4  # the least for which a table pays
@@ -51,6 +51,10 @@ class DiagonalMatrix(Matrix):
     @property
     def layout(self) -> Layout:
         return Layout(self.bands, len(self.values) // self.width if self.is_table else None)
+
+    @property
+    def tiles(self) -> Tiles:
+        return Tiles(self.values, self.codes, self.bands.offsets, self.is_table)
 
     def entries(self) -> NDArray[Any]:
         """The values in CSR's order."""

@@ -13,6 +13,17 @@ from itersolve.program.traced import Traced, lift
 
 Rows = NDArray[np.int64]
 
+TILE = 32  # rows whose values on diagonals are stored together, so that a warp reads each diagonal in one piece
+
+
+class Tiles(NamedTuple):
+    """Cyclic diagonals. Entry `k` of the row at a place is in tile `place // TILE`, at `[k, place % TILE]`."""
+
+    values: NDArray[Any]
+    codes: NDArray[np.uint8]  # each row's place, if it is coded; otherwise that is the row's number
+    offsets: NDArray[np.uint32]
+    is_coded: bool
+
 
 class Part(NamedTuple):
     """Range `r` of rows reads only `array[lo[r]:hi[r]]`."""
@@ -73,6 +84,11 @@ class Matrix(ABC):
     @abstractmethod
     def write_row(self, row: RowWriter) -> None:
         """Writes the source of row `i` times a vector."""
+
+    @property
+    def tiles(self) -> Tiles | None:
+        """For a back end that has a faster way through diagonals than `write_row`."""
+        return None
 
     def parts(self, first: Rows, last: Rows) -> Iterator[Part]:
         """What the rows from each `first` up to its `last` read of each array that `write_row` names.

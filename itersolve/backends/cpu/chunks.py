@@ -12,8 +12,8 @@ CHUNK_ROWS = 1024
 CHUNK_BYTES = 256_000  # heavy rows come in shorter chunks
 MOST_CHUNKS = 512  # past this they grow, because one thread adds up their sums
 
-THREADED_BYTES = 300_000  # a lighter stage takes little longer than a barrier
-BYTES_A_THREAD = 80_000
+THREADED_BYTES = 600_000  # a lighter stage takes little longer than a barrier
+BYTES_A_THREAD = 150_000
 
 
 class Chunks(NamedTuple):

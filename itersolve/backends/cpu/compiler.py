@@ -2,7 +2,7 @@
 
 import inspect
 from functools import cache
-from math import sqrt
+from math import nan, sqrt
 from types import SimpleNamespace
 from typing import Any
 
@@ -38,9 +38,19 @@ def dots_with(
         partials[chunk * count + k] = total
 
 
+@jit
+def value_or_nan(function: Any, args: Any) -> Any:
+    try:
+        return function(*args)
+    except Exception:
+        return nan
+
+
 @cache
 def _functions() -> dict[str, Any]:
-    target = SimpleNamespace(jit=jit, select=select, exact_product=exact_product, sqrt=sqrt, as_array=numba.carray)
+    target = SimpleNamespace(
+        jit=jit, select=select, exact_product=exact_product, sqrt=sqrt, as_array=numba.carray, value_or_nan=value_or_nan
+    )
     own = {"pointer": pointer, "loose_add": loose_add, "combine_all": combine_all, "dots_with": dots_with}
     return arithmetic(target) | own | {"block_on_stack": block_on_stack, "multiply_diagonals": multiply_diagonals}
 

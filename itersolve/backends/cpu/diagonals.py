@@ -12,7 +12,8 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from itersolve.backends.cpu.intrinsics import jit
-from itersolve.backends.cpu.layout import BLOCK_ROWS, TILE
+from itersolve.backends.cpu.layout import BLOCK_ROWS
+from itersolve.program.matrix import TILE
 
 _WORD, _LANE = ir.IntType(64), ir.IntType(32)
 

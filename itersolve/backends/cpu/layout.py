@@ -7,8 +7,7 @@ SCALARS, TEAM, POSITION, ONE_STAGE, LEADER_TIME, PHASES = range(6)
 # A round: some chunks of a stage, with a barrier after them. Most stages are one round.
 FUNCTION, ARGUMENTS, FIRST_CHUNK, END_CHUNK, THREADS, COST, ENDS_STAGE, ROUND_WORDS = range(8)
 
-TILE = 32  # rows whose values a matrix on diagonals stores together
-BLOCK_ROWS = 256  # rows of its product that are made ahead of the rest of a stage
+BLOCK_ROWS = 256  # rows of a product by diagonals that are made ahead of the rest of a stage
 
 EPILOGUE = -1  # given to a stage in place of a chunk's number
 

@@ -16,7 +16,8 @@ from itersolve.errors import Error
 
 _PACKAGES = ("numba", "llvmlite")
 _COMPILED_IN = ("native.py", "compiler.py", "diagonals.py", "intrinsics.py", "layout.py", "runtime.py")
-_FILES = (*map(Path(__file__).with_name, _COMPILED_IN), Path(__file__).parents[1] / "arithmetic.py")
+_SHARED = ("backends/arithmetic.py", "program/matrix.py")
+_FILES = (*map(Path(__file__).with_name, _COMPILED_IN), *(Path(__file__).parents[2] / name for name in _SHARED))
 _lock = threading.Lock()
 
 # The two helpers of Numba's that every C function may name, on its way to report an exception.

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.backends.cpu.chunks import chunks_of
 from itersolve.backends.cpu.layout import BLOCK_ROWS, EPILOGUE
 from itersolve.backends.expressions import converted, literal, type_name
 from itersolve.backends.row_product import UINT32, RowProduct
-from itersolve.backends.stage_writer import StageWriter, indent
+from itersolve.backends.stage_writer import StageWriter, indent, unpacked
+from itersolve.program.matrix import Tiles
 from itersolve.program.nodes import REAL, Node
 from itersolve.program.plan import Plan, Stage
 from itersolve.program.workspace import Workspace
@@ -25,18 +25,6 @@ class _Frame(NamedTuple):
     end_of_chunk: str
     block: str
     end_of_block: str
-
-
-@runtime_checkable
-class _Diagonals(Protocol):
-    """A matrix in the layout that `multiply_diagonals` reads."""
-
-    name: str
-    dtype: np.dtype[Any]
-    values: NDArray[Any]
-    codes: NDArray[np.uint8]
-    is_table: bool
-    bands: Any
 
 
 class CpuWriter(StageWriter):
@@ -62,12 +50,7 @@ class CpuWriter(StageWriter):
 
     def source(self) -> str:
         chunk, first, end, *_ = self._frame
-        body = []
-        for k, parameter in enumerate(self.parameters):
-            word, kind = f"arguments[{k}]", type_name(parameter.dtype)
-            body.append(
-                f"{parameter.name} = " + (f"pointer({word}, {kind})" if parameter.is_pointer else f"uint32({word})")
-            )
+        body = list(unpacked(self.parameters))
         body += [*self.setup, *(f"{total} = 0.0" for total in self.accumulators)]
         rows = [f"{first} = {chunk} * {self._chunk_rows}", f"{end} = min({first} + {self._chunk_rows}, n)"]
         rows += self._before_rows
@@ -87,7 +70,8 @@ class CpuWriter(StageWriter):
     def _product(self, node: Node) -> str:
         """One by real diagonals is made a block ahead, so that both it and the rest of the stage vectorise."""
         matrix, dtype, frame = node.detail, node.dtype, self._frame
-        if not (isinstance(matrix, _Diagonals) and dtype.kind == "f" and matrix.dtype == node.args[0].dtype == dtype):
+        tiles = None if node.op == "sweep" else matrix.tiles
+        if tiles is None or not (dtype.kind == "f" and matrix.dtype == node.args[0].dtype == dtype):
             return super()._product(node)
         vector = self._vector_pointer(node.args[0], self.stage.gathers)
         parts = ("", "_low") if node.op == "residual" else ("",)
@@ -95,18 +79,18 @@ class CpuWriter(StageWriter):
         self._before_rows += [f"{output} = block_on_stack({type_name(dtype)})" for output in outputs]
         self._before_block.append(
             f"multiply_diagonals(({', '.join(outputs)},), {frame.block}, {frame.end_of_block}, "
-            f"{self._diagonals(matrix)}, {vector})"
+            f"{self._diagonals(matrix.name, tiles)}, {vector})"
         )
         total, *low = (f"{output}[i - {frame.block}]" for output in outputs)
         if low:
             total = f"({converted(self._text(node.args[1]), node.args[1].dtype, dtype)} - {total}) - {low[0]}"
         return self._assign(self.row_updates, self._name(node), total)
 
-    def _diagonals(self, matrix: _Diagonals) -> str:
-        arrays = {"values": matrix.values, "codes": matrix.codes, "offsets": matrix.bands.offsets}
-        values, codes, offsets = (self.array(f"{matrix.name}_{name}", array) for name, array in arrays.items())
-        sizes = {"coded": int(matrix.is_table), "width": len(matrix.bands.offsets)}
-        coded, width = (self.add_parameter(f"{matrix.name}_{name}", UINT32, size) for name, size in sizes.items())
+    def _diagonals(self, matrix: str, tiles: Tiles) -> str:
+        arrays = {"values": tiles.values, "codes": tiles.codes, "offsets": tiles.offsets}
+        values, codes, offsets = (self.array(f"{matrix}_{name}", array) for name, array in arrays.items())
+        sizes = {"coded": int(tiles.is_coded), "width": len(tiles.offsets)}
+        coded, width = (self.add_parameter(f"{matrix}_{name}", UINT32, size) for name, size in sizes.items())
         return f"({values}, {codes}, {coded} != 0, {offsets}, int64({width}), int64(n))"
 
     def _join_accumulators(self) -> None:

@@ -10,7 +10,8 @@ from itersolve.program.plan import Plan, Stage
 from itersolve.program.state import Trip
 
 MOST_STAGES = 16  # in an iteration: they all go into one kernel, whose compilation grows with them
-MOST_WORK = 16_000  # in a stage, for each multiprocessor
+MOST_LOADS = 16_000  # in a stage, for each multiprocessor
+LONGEST_BASIS = 64  # each block has its own copy of GMRES's triangle, which grows as the square of this
 
 
 def cuda_engine(plan: Plan, trip: Trip, device: Device, mode: str, unroll: int | None) -> CudaEngine:
@@ -25,11 +26,12 @@ def cuda_engine(plan: Plan, trip: Trip, device: Device, mode: str, unroll: int |
 
 def _persistent_wins(plan: Plan, trip: Trip, device: Device) -> bool:
     iteration = plan.sections[trip.body]
-    small = max(map(_work, iteration)) <= MOST_WORK * device.multiprocessors
+    small = max(map(_loads, iteration)) <= MOST_LOADS * device.multiprocessors
+    small &= all(node.detail.size <= LONGEST_BASIS for s in iteration for node in s.sums if node.op == "dots")
     return small and len(iteration) <= MOST_STAGES and why_not_on(device, "persistent") is None
 
 
-def _work(stage: Stage) -> float:
+def _loads(stage: Stage) -> float:
     """Its loops' entries, or its rows' worth of them. With too many, a block's few threads wait for memory."""
     mean, longest = stage.row_lengths
     reads_basis = any(node.op == "dots" for node in stage.sums)

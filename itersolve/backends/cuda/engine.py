@@ -24,7 +24,6 @@ from itersolve.loop.schedule import FLAG, SIGNALS, Schedule
 from itersolve.profiles import Stopwatch
 from itersolve.program.plan import PHASE_WORD, Plan
 from itersolve.program.state import Trip
-from itersolve.program.workspace import Workspace
 
 
 class CudaEngine(Engine):
@@ -63,16 +62,13 @@ class CudaEngine(Engine):
     @abstractmethod
     def _after_adopting(self, old_writers: Sequence[StageWriter]) -> None: ...
 
-    def _bytes_of(self, workspace: Workspace) -> int:
-        return workspace.nbytes
-
     def _allocate(self, sizes: dict[Any, int]) -> MappedWords:
         plan, held, stream = self.plan, self.held, self.stream
         self._mirror = held.enter_context(MappedWords(self._gpu, plan.words))
         self.words, flag = self._mirror.words, held.enter_context(MappedWords(self._gpu, SIGNALS))
         sizes |= {"scalars": 8 * plan.words} | {name: 8 * size for name, size in plan.program.logs.items()}
         sizes |= {Copy(buffer, number): buffer.nbytes for buffer in plan.buffers for number in range(buffer.copies)}
-        sizes |= {workspace: self._bytes_of(workspace) for workspace in self.workspaces()}
+        sizes |= {workspace: self.bytes_of(workspace) for workspace in self.workspaces()}
         self._addresses: dict[Any, int] = {"flag": flag.address + 8 * FLAG}
         for key, nbytes in sizes.items():
             self._addresses[key] = held.enter_context(DeviceMemory(stream, nbytes)).address

@@ -16,13 +16,15 @@ class Shape(NamedTuple):
 
 
 def choose_shape(stage: Stage, device: Device) -> Shape:
-    block, rows = min(BLOCK, device.largest_block), stage.length
-    mean, longest = stage.row_lengths
-    lanes = 1
-    # On a full card, typical rows set the pace. With threads to spare, the longest does.
-    while lanes < device.warp_size:
-        spare = 2 * lanes * rows <= device.resident_threads // 2
-        if (longest if spare else mean) <= SHORT_ROW * lanes:
-            break
+    block, spare_lanes = min(BLOCK, device.largest_block), device.resident_threads // 2 // max(stage.length, 1)
+    return Shape(block, block // device.warp_size, choose_lanes(stage, device, spare_lanes, SHORT_ROW))
+
+
+def choose_lanes(stage: Stage, device: Device, spare_lanes: int, entries_a_spare_lane: int) -> int:
+    """On a full card, typical rows set the pace. With threads to spare, the longest does."""
+    (mean, longest), lanes = stage.row_lengths, 1
+    while lanes < device.warp_size and (
+        longest > entries_a_spare_lane * lanes if 2 * lanes <= spare_lanes else mean > SHORT_ROW * lanes
+    ):
         lanes *= 2
-    return Shape(block, block // device.warp_size, lanes)
+    return lanes

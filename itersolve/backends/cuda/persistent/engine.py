@@ -1,12 +1,13 @@
 """Runs a plan as one kernel, a slice of time at each launch."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from itersolve.backends.cuda.engine import CudaEngine, load
-from itersolve.backends.cuda.persistent.kernel import PARAMETERS, kernel_source, kinds_of_stage
+from itersolve.backends.cuda.persistent.kernel import PARAMETERS, kernel_source, kinds_of_stage, static_shared_bytes
 from itersolve.backends.cuda.persistent.library import board_bytes
 from itersolve.backends.cuda.persistent.residence import choose_residents, private_bytes
 from itersolve.backends.cuda.persistent.table import COUNT, TIME, Table, table_words
@@ -15,6 +16,7 @@ from itersolve.backends.cuda.persistent.writer import TeamWriter
 from itersolve.backends.stage_writer import StageWriter
 from itersolve.gpu.device import Device
 from itersolve.gpu.launch import Launch
+from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import read_into
 from itersolve.loop.mode import Mode
 from itersolve.loop.persistent import Persistent
@@ -25,7 +27,7 @@ from itersolve.program.state import Trip
 from itersolve.program.workspace import Workspace
 
 SLICE_NANOSECONDS = 40_000_000  # short enough for Ctrl-C and a display's watchdog
-_MOST_SECTIONS_A_LOOK, _BYTES_A_LOOK = 128, 2 * 10**9  # the blocks must meet to agree that the slice is over
+_MOST_STATIC_BYTES = 48 << 10  # of shared memory, on every card
 
 
 def write_stages(plan: Plan, team: Team, device: Device) -> list[TeamWriter]:
@@ -36,7 +38,9 @@ def why_not_persistent(plan: Plan, trip: Trip, device: Device) -> str | None:
     writers = write_stages(plan, choose_team(plan.sections[trip.body], device), device)
     if len({writer.callee for writer in writers} - {None}) > 1:
         return "A and M are different row functions, and one kernel can call only one"
-    if 16 * (plan.words + table_words(writers, plan.phase(trip.body))) > device.shared_bytes:
+    if (static := static_shared_bytes(writers, device)) > _MOST_STATIC_BYTES:
+        return "one of its stages has more sums than fit in shared memory"
+    if static + 8 * (plan.words + table_words(writers, plan.phase(trip.body))) > device.shared_bytes:
         return f"the table of its {len(writers):,} stages does not fit in shared memory"
     return None
 
@@ -58,15 +62,14 @@ class PersistentEngine(CudaEngine):
         self._table_words, blocks = table_words(self.writers, self._body), self._team.blocks
         return {
             "board": board_bytes(max(1, *(writer.partial_sums for writer in self.writers)), blocks),
-            "tables": 8 * self._table_words * (blocks + 1),
             "report": 8 * self._table_words,
         }
 
-    def _bytes_of(self, workspace: Workspace) -> int:
+    def bytes_of(self, workspace: Workspace) -> int:
         return self._team.blocks * private_bytes(workspace, self._team)
 
     def _build_mode(self, schedule: Schedule) -> Mode:
-        self._schedule = schedule
+        self._schedule, self._table_memory = schedule, self.held.enter_context(ExitStack())
         self._write_table()
         return self._new_mode(report=0)
 
@@ -82,16 +85,16 @@ class PersistentEngine(CudaEngine):
         self._shared_bytes = max((part.offset + part.nbytes for part in self._residents), default=start)
         self._table = Table(self._team, self._table_words, self.address_of)
         self._table.fill(self.writers, kinds_of_stage(self.writers, self._body), self._residents)
-        self.stream.upload(self.address_of("tables"), self._table.words)
+        self._table_memory.close()
+        memory = self._table_memory.enter_context(DeviceMemory.holding(self.stream, self._table.packed()))
+        self._addresses["tables"] = memory.address
 
     def _new_mode(self, report: int) -> Mode:
-        bytes_each = sum(stage.bytes_moved for stage in self.plan.stages if stage.phase == self._body)
         values = {name: self.address_of(name) for name in ("tables", "scalars", "flag", "board")} | {
             "table_words": self._table_words,
             "scalar_words": self.plan.words,
             "mirror": self._mirror.address,
             "body": self._body,
-            "look_every": max(1, min(_MOST_SECTIONS_A_LOOK, _BYTES_A_LOOK // (bytes_each + 1))),
             "slice_length": SLICE_NANOSECONDS,
             "report": report,
         }

@@ -13,7 +13,7 @@ from itersolve.program.nodes import INT
 from itersolve.program.plan import PHASE_WORD
 
 PARAMETERS = (
-    "tables",  # one for each block, and last a row of ones where a word is an address in shared memory
+    "tables",  # of all blocks, packed
     "table_words",
     "scalars",
     "scalar_words",
@@ -21,10 +21,13 @@ PARAMETERS = (
     "flag",
     "board",
     "body",  # the phase during which vectors stay in shared memory
-    "look_every",  # sections between two looks at the clock
     "slice_length",  # in nanoseconds
     "report",  # where a profile's table goes, or 0
 )
+
+# The blocks must meet to agree that the slice is over, so they look at the clock seldom. The gaps between looks grow
+# while the next is sure to come within the slice. Each thread votes, and one vote for "over" outweighs all others.
+_FIRST_LOOK, _GROWTH, _OVER = 3, 8, 1 << 20
 
 _TEXT = f"""\
 def persistent({", ".join(PARAMETERS)}):
@@ -36,20 +39,24 @@ def persistent({", ".join(PARAMETERS)}):
     team = in_shared(cuda.shared.array(2, int64), int64)
     k, given = int64(cuda.threadIdx.x), pointer(tables, int64)
     while k < table_words:
-        table[k] = given[cuda.blockIdx.x * table_words + k] + given[cuda.gridDim.x * table_words + k] * memory
+        table[k] = given[k] + given[table_words + k] * memory + given[given[2 * table_words + k] + cuda.blockIdx.x]
         k += cuda.blockDim.x
     copy_words(memory, scalars, 8 * scalar_words)
     if cuda.threadIdx.x == 0:
         team[{ARRIVALS}], team[{MEETING}] = board, arrivals(board) // cuda.gridDim.x + 1
     cuda.syncthreads()
     started = before = nanoseconds()
-    resident, sections = False, 0
+    resident, sections, next_look, gap = False, 0, {_FIRST_LOOK}, 1
     while True:
         phase = whole[{PHASE_WORD}]
-        if sections == look_every:
-            give_sums(parts, 0, float64(nanoseconds() - started > slice_length), {{warp}})
+        if sections == next_look:
+            elapsed = nanoseconds() - started
+            vote = {_OVER} * (elapsed > slice_length) + ({_GROWTH} * elapsed > slice_length)
+            give_sums(parts, 0, float64(vote), {{warp}})
             meet(sums, parts, 1, team)
-            phase, sections = 0 if sums[0] > 0 else phase, 0
+            phase = select(sums[0] >= {_OVER}, 0, phase)
+            gap = select(sums[0] == 0, {_GROWTH - 1} * sections, gap)
+            next_look += gap
         if resident != (phase == body):
             resident, at = not resident, table[0]
             while table[at] != 0:
@@ -89,11 +96,20 @@ def kinds_of_stage(writers: Sequence[TeamWriter], body: int) -> dict[str, int]:
     return {source: kind for kind, source in enumerate(dict.fromkeys(writer.definition("stage") for writer in ordered))}
 
 
+def _most_sums(writers: Sequence[TeamWriter]) -> int:
+    return padded(max(len(writer.accumulators) for writer in writers))
+
+
+def static_shared_bytes(writers: Sequence[TeamWriter], device: Device) -> int:
+    """For `sums`, `parts` and `team`."""
+    return 8 * (_most_sums(writers) * (1 + device.warp_size) + 2)
+
+
 def kernel_source(writers: Sequence[TeamWriter], body: int, device: Device) -> KernelSource:
     kinds = kinds_of_stage(writers, body)
     functions = [source.replace("def stage(", f"@jit\ndef stage{kind}(") for source, kind in kinds.items()]
     calls = "\n".join(f"{'elif' if k else 'if'} kind == {k}:\n    stage{k}({STAGE_PARAMETERS})" for k in kinds.values())
-    sums = padded(max(len(writer.accumulators) for writer in writers))
+    sums = _most_sums(writers)
     kernel = _TEXT.format(
         warp=device.warp_size, sums=sums, parts=sums * device.warp_size, calls=textwrap.indent(calls, " " * 12)
     )

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from itersolve.backends.cuda.persistent.residence import Resident, private_bytes
 from itersolve.backends.cuda.persistent.team import Team
@@ -51,6 +52,12 @@ class Table:
             self._append(self._address_of(part.source) + part.first)
             self._append(part.offset, in_shared=True)
             self._append(nbytes, nbytes * part.written)
+
+    def packed(self) -> NDArray[np.int64]:
+        """The first block's table; the marks; for each word, where the other blocks' differences begin; and those."""
+        first, marks = self.words[0], self.words[-1]
+        differences, which = np.unique((self.words[:-1] - first).T, axis=0, return_inverse=True)
+        return np.concatenate([first, marks, 3 * len(first) + self._team.blocks * which.ravel(), differences.ravel()])
 
     def _append_argument(self, stage: Stage, parameter: Parameter, home: Resident | None) -> None:
         """A pointer is moved so that the stage can index it as if all of the array were there."""

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.cuda.persistent.library import BLOCKS_A_LANE
+from itersolve.backends.cuda.shape import choose_lanes
 from itersolve.gpu.device import Device
 from itersolve.program.plan import Stage
 
 ONE_BLOCK_WORK = 12_000  # entries and rows in a stage, up to which a barrier across blocks costs more than it saves
-ENTRIES_A_LANE = 4  # with threads to spare; otherwise twice as many
+ENTRIES_A_LANE = 4  # while there are threads to spare
 FEWEST_THREADS = 128  # so that several sums have a warp each
 BUSY_THREADS = 256  # in a block, before another is added
 MOST_THREADS = 512  # more would leave each too few registers
@@ -32,14 +33,8 @@ class Team(NamedTuple):
         return bounds[:-1], bounds[1:]
 
     def lanes(self, stage: Stage, device: Device) -> int:
-        mean, longest = stage.row_lengths
-        lanes = 1
-        while lanes < device.warp_size:
-            spare = 2 * lanes * self.share(stage.length) <= self.threads
-            if (longest if spare else mean / 2) <= ENTRIES_A_LANE * lanes:
-                break
-            lanes *= 2
-        return lanes
+        spare_lanes = self.threads // max(self.share(stage.length), 1)
+        return choose_lanes(stage, device, spare_lanes, ENTRIES_A_LANE)
 
 
 def choose_team(iteration: list[Stage], device: Device) -> Team:
