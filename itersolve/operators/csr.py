@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.operators.limits import check_entries
 from itersolve.program.matrix import Matrix, Part, Rows, RowWriter
 
 
 class CsrMatrix(Matrix):
     def __init__(self, name: str, matrix: Any) -> None:
         """Holds a canonical SciPy CSR array that nothing else will change."""
+        check_entries(matrix.nnz, name)  # a grown pattern or a preconditioner may have more than any input
         self.name, self.shape, self.dtype, self._matrix = name, matrix.shape, matrix.dtype, matrix
         self.values: NDArray[Any] = matrix.data
         self._starts, self._columns = _unsigned(matrix.indptr), _unsigned(matrix.indices)

@@ -9,12 +9,10 @@ from numpy.typing import NDArray
 
 from itersolve.gpu.arrays import DeviceArray, is_device_array, library_of, refuse_gradients
 from itersolve.operators.foreign import on_host
+from itersolve.operators.limits import MAX_ROWS as MAX_ROWS
+from itersolve.operators.limits import check_entries, check_rows
 from itersolve.operators.structure import check_structure
 from itersolve.program.nodes import real_part
-
-# Kernels index with 32 bits, and step past the end by up to a grid of threads.
-MAX_ROWS = 2**31 - 1
-MAX_ENTRIES = 2**32 - 2**16
 
 HostMatrix = Any  # a canonical SciPy CSR array, or a C-contiguous 2-D array
 Vector = NDArray[Any] | DeviceArray
@@ -34,8 +32,7 @@ def checked_matrix(A: Any, name: str) -> HostMatrix:
         _check_square(A.shape, name)
         _check_dtype(A.dtype, name)
         check_structure(A, name)
-        if A.nnz > MAX_ENTRIES:
-            raise ValueError(f"{name} has {A.nnz:,} stored entries; the limit is {MAX_ENTRIES:,}")
+        check_entries(A.nnz, name)
         # Narrow integers could overflow as duplicates are summed.
         private = A.copy()
         matrix = sparse.csr_array(private if A.dtype.kind in "fc" else _with_float_values(private))
@@ -121,8 +118,7 @@ def _host_array(value: Any, name: str, expected: str) -> NDArray[Any]:
 def _check_square(shape: tuple[int, ...], name: str) -> None:
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"{name} must be a square matrix, but has shape {tuple(shape)}")
-    if shape[0] > MAX_ROWS:
-        raise ValueError(f"{name} has {shape[0]:,} rows; the limit is {MAX_ROWS:,}")
+    check_rows(shape[0], name)
 
 
 def _check_dtype(dtype: np.dtype[Any], name: str) -> None:

@@ -5,10 +5,13 @@ only NumPy looks at them here, and no method of the matrix is called.
 """
 
 from itertools import chain
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from itersolve.operators.limits import check_entries
 
 
 class _Malformed(Exception):
@@ -26,10 +29,28 @@ def check_structure(A: Any, name: str = "A") -> None:
         return
     if A.format not in _CHECKS:
         raise ValueError(f"{name} has the unknown sparse format {A.format!r}")
+    if A.format not in ("dia", "lil"):
+        check_entries(np.size(A.data), name)  # first, so that too many are not read
     try:
         _CHECKS[A.format](A)
     except _Malformed as cause:
         raise ValueError(f"{name} is a malformed {A.format.upper()} matrix: {cause}") from None
+
+
+def checked_sparse(format: str, shape: tuple[int, int], data: NDArray[Any], indices: dict[str, Any], name: str) -> Any:
+    """A SciPy array of these parts. `indices` go by attribute name, in the order that the constructor takes them.
+
+    The check comes first, because the constructor hides faults: it drops the entries after the end of `indptr`.
+    """
+    import scipy.sparse
+
+    check_structure(SimpleNamespace(format=format, shape=shape, data=data, **indices), name)
+    if format == "dia":
+        # SciPy narrows offsets to 32 bits, which could wrap a far one into the matrix.
+        inside = (indices["offsets"] > -shape[0]) & (indices["offsets"] < shape[1])
+        if not inside.all():
+            data, indices = data[inside], {"offsets": indices["offsets"][inside]}
+    return getattr(scipy.sparse, f"{format}_array")((data, *indices.values()), shape=shape)
 
 
 def _check_csr(A: Any) -> None:

@@ -99,7 +99,8 @@ class System:
             raise ValueError(f"{needed_by} needs the diagonal of {self.name}: give the Operator its diagonal=")
         with np.errstate(all="ignore"):
             inverse = in_precision(1 / self.diagonal.astype(np.result_type(self.diagonal, np.float64)), dtype)
-        rows = np.flatnonzero(~np.isfinite(inverse))
+        # A NaN can only have come from the device, and is left for the solve to report.
+        rows = np.flatnonzero(~np.isfinite(inverse) & np.isfinite(self.diagonal))
         if rows.size and needed_by is not None:
             others = f" and {rows.size - 1:,} more" if rows.size > 1 else ""
             raise ValueError(
