@@ -149,6 +149,7 @@ def test_flags_reach_the_library(run, monkeypatch):
         ("solve", "Missing argument"),
         ("solve a.mtx --rtol small", "--rtol"),
         ("solve a.mtx --unroll 0", "--unroll must be auto or"),
+        ("solve absent.mtx --unroll 4097", "--unroll must be between 1 and 4,096"),
         ("solve absent.mtx", "absent.mtx: No such file"),
         ("solve [red]\x1b[2J.mtx", r"[red]\x1b[2J.mtx: "),
         ("solve b.csv", "b.csv: no %%MatrixMarket banner"),

@@ -93,7 +93,7 @@ REFUSALS = [
     (CLEAN.replace("general", "symmetric"), "line 2: a symmetric matrix must be square"),
     (CLEAN.replace("2 3 3", "2 -3 3"), "line 2: expected the numbers of rows, columns and entries"),
     (CLEAN.replace("2 3 3", "2 3 2"), "says 2 entries, but the file holds 3"),
-    (CLEAN.replace("2 3 3", f"2 3 {10**15}"), f"says {10**15} entries, but the file holds 3"),
+    (CLEAN.replace("2 3 3", f"2 3 {10**9}"), f"says {10**9} entries, but the file holds 3"),
     (CLEAN.replace("2 3 3", f"2 {10**15} 3"), f"claims {10**15} columns but holds only 3"),
     (CLEAN.replace("real", "integer"), "line 3: the header says integer, but the value is 12.5"),
     (CLEAN.replace("real", "pattern"), "line 3: the header says pattern"),

@@ -136,6 +136,7 @@ def test_dense_numpy_files(saved, save):
         ({"indptr": [0, 9, 2]}, "indptr decreases"),
         ({"indptr": None}, "lacks its array 'indptr'"),
         ({"data": [1.0, np.nan]}, "not finite"),
+        ({"data": [1e308, 1e308], "indptr": [0, 2, 2]}, "add up to a value that is not finite"),
         ({"data": ["a", "b"]}, "not numbers"),
         ({"data": np.array([1, None])}, "pickled objects"),
         ({"shape": [2, 10**13]}, f"claims {10**13} columns"),

@@ -8,9 +8,11 @@ import typer
 from typer import Argument, Option
 
 import itersolve
+from itersolve.checks import check_integer
 from itersolve.cli import plots, report
 from itersolve.cli.problem import Precision, load_problem
 from itersolve.io import check_writable, write_vector
+from itersolve.loop.modes import MAX_UNROLL
 
 app = typer.Typer(add_completion=False, help="Solve A x = b with iterative methods whose loop stays on the GPU.")
 
@@ -48,6 +50,7 @@ class _SystemCommand:
         """What the library is called with. The quick checks come first, so that a typo never wastes a solve."""
         if self.unroll != "auto" and not (self.unroll.isdecimal() and int(self.unroll) > 0):
             raise ValueError(f"--unroll must be auto or a whole number above 0, not {self.unroll!r}")
+        unroll = self.unroll if self.unroll == "auto" else check_integer("--unroll", int(self.unroll), 1, MAX_UNROLL)
         if self.out:
             check_writable(self.out)
             self._refuse_to_overwrite_the_system(self.out)
@@ -65,7 +68,7 @@ class _SystemCommand:
             "maxiter": self.maxiter,
             "hermitian": self.hermitian,
             "device": self.device,
-            "unroll": "auto" if self.unroll == "auto" else int(self.unroll),
+            "unroll": unroll,
             "history": self.history,
             "warn": self.warn,
         }

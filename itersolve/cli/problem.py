@@ -11,9 +11,12 @@ from numpy.typing import NDArray
 
 from itersolve import gallery
 from itersolve.io import read_matrix, read_vector
+from itersolve.operators.limits import check_entries
 
 # Two letters at least, so that a Windows drive is not taken for a problem's name.
 _SPECIFICATION = re.compile(r"(?P<name>\w{2,}):(?P<size>[^/\\]*)")
+# For each sparse problem, the axes of its grid.
+_AXES = {"poisson2d": 2, "poisson3d": 3, "convection_diffusion": 2}
 
 
 class Precision(enum.StrEnum):
@@ -49,6 +52,9 @@ def _load_matrix(matrix: str, dtype: Precision | None) -> Any:
         raise ValueError(f"{matrix} is neither a file nor one of the problems {', '.join(gallery.__all__)}")
     if not size.isdecimal() or int(size) == 0:
         raise ValueError(f"{matrix}: the size must be a whole number above 0, as in {name}:64")
+    if axes := _AXES.get(name):
+        side = int(size)
+        check_entries((2 * axes + 1) * side**axes - 2 * axes * side ** (axes - 1), matrix)  # before it fills the memory
     return getattr(gallery, name)(int(size), dtype=(dtype or Precision.FLOAT64).value)
 
 

@@ -8,6 +8,7 @@ _SHAPES = {"kernel": "box", "host": "house", "device_launch": "cds", "child": "b
 def quoted(text: str) -> str:
     """Whatever a name holds, it stays text."""
     printable = "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
+    printable = printable.replace("&", "&amp;")  # Graphviz expands HTML entities in any label
     return '"' + printable.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 

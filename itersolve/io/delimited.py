@@ -134,6 +134,9 @@ def _value_cells(lines: list[_Line], heading: str | None) -> list[_Line]:
         raise ValueError(f"line {lines[0].number}: the rows are numbered, but their values are missing")
     if len(used) == 1 or (len(used) == 2 and _count_up(column(used[0]))):
         return [_Line(line.number, field) for line, field in zip(lines, column(used[-1]), strict=True)]
+    if len(used) == 2 and (counted := _counted_rows(column(used[0]))) >= 2:
+        number, text = lines[counted]
+        raise ValueError(f"line {number}: {quoted(text)} does not go on with the numbering of the rows above it")
     widths = [sum(map(bool, row)) for row in rows]
     number, text = lines[widths.index(max(widths))]
     if max(widths) == 1:
@@ -142,7 +145,20 @@ def _value_cells(lines: list[_Line], heading: str | None) -> list[_Line]:
 
 
 def _count_up(fields: list[str]) -> bool:
-    return any(all(field == str(number) for number, field in enumerate(fields, start)) for start in (0, 1))
+    return _counted_rows(fields) == len(fields)
+
+
+def _counted_rows(fields: list[str]) -> int:
+    """How many fields count from 0 or 1. A table of floats, as from np.savetxt, spells them 1.0 or 1.0e+00."""
+    start = 0 if _spells(fields[0], 0) else 1
+    return next((row for row, field in enumerate(fields) if not _spells(field, start + row)), len(fields))
+
+
+def _spells(field: str, number: int) -> bool:
+    try:
+        return float(field) == number
+    except ValueError:
+        return False
 
 
 def _numbers(cells: list[_Line]) -> NDArray[Any]:

@@ -3,6 +3,7 @@
 MAX_UNPACKED_BYTES = 16 << 30
 MAX_TEXT_VECTOR_CHARACTERS = 2 << 30
 MAX_LINE_CHARACTERS = 64 << 20
+MAX_FILLER_CHARACTERS = 16 << 20  # blank lines and comments, with no entry between them
 # CSR spends memory on every row. The allowance is for sparse right-hand sides, which are nearly all empty rows.
 MAX_EMPTY_ROWS = 50_000_000
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from itersolve.io.limits import check_shape
 from itersolve.io.market_entries import Table, read_entries
 from itersolve.io.market_header import Header, read_header
-from itersolve.io.precision import narrowed
+from itersolve.io.precision import check_sums, narrowed
 from itersolve.io.text import Block
 
 if TYPE_CHECKING:
@@ -35,8 +35,7 @@ def read_market(first: Block, rest: Iterator[Block]) -> "csr_array | Array":
     if header.symmetry != "general":
         triplets = _with_mirror_image(_one_triangle(triplets, header), header.symmetry)
     A = _summed(triplets, header.shape)
-    if not np.isfinite(A.data).all():
-        raise ValueError("repeated entries add up to a value that is not finite")
+    check_sums(A.data)
     return A
 
 

@@ -20,16 +20,18 @@ _CUT_NUMBER = re.compile(r"[+-]|[+-]?[0-9.]+[eEdD][+-]?")
 def read_entries(header: Header, blocks: Iterable[Block]) -> Table:
     """One row for each entry, as the file has it. Memory follows what is found, not what the header promises."""
     tables, found = [np.empty((0, header.fields))], 0
+    promise = f"says {header.entries} entries" if header.sparse else f"calls for {header.entries} values"
     for block in blocks:
         if not _ENTRY.search(block.text):
             continue
+        if found > header.entries:  # counting the rest could take minutes
+            raise ValueError(f"the header {promise}, but the file holds more than {found}")
         table = _parse(block, header)
         _check_numbers(table, block, header)
         found += len(table)
         if found <= header.entries:
             tables.append(table)
     if found != header.entries:
-        promise = f"says {header.entries} entries" if header.sparse else f"calls for {header.entries} values"
         hint = "; the file may be cut short" if found < header.entries else ""
         raise ValueError(f"the header {promise}, but the file holds {found}{hint}")
     return np.concatenate(tables)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from itersolve.io.text import SINGLE_PRECISION_NOTE, Block, quoted
+from itersolve.operators.limits import check_entries, check_rows
 
 BANNER = re.compile(r"^[ \t\ufeff]*%{1,2}[ \t]*MatrixMarket\b(.*)", re.IGNORECASE | re.MULTILINE)
 
@@ -79,8 +80,10 @@ def _parse_sizes(number: int, text: str, sparse: bool, symmetry: str) -> tuple[t
     rows, columns = int(words[0]), int(words[1])
     if symmetry != "general" and rows != columns:
         raise ValueError(f"line {number}: a {symmetry} matrix must be square, not {rows} x {columns}")
+    check_rows(rows, f"line {number}: by its header, the matrix")
     if sparse:
         entries = int(words[2])
+        check_entries(entries, f"line {number}: by its header, the matrix")
     elif symmetry == "general":
         entries = rows * columns
     else:

@@ -3,7 +3,6 @@
 import math
 import tokenize
 import zipfile
-from types import SimpleNamespace
 from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from itersolve.io.limits import check_shape
-from itersolve.io.precision import as_finite_floats
+from itersolve.io.precision import as_finite_floats, check_sums
 from itersolve.io.text import quoted
-from itersolve.io.unpack import CHUNK_BYTES, open_zip_member
-from itersolve.operators.structure import check_structure
+from itersolve.io.unpack import CHUNK_BYTES, check_promised_size, open_zip_member
+from itersolve.operators.structure import checked_sparse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -32,6 +31,7 @@ def read_npy(stream: IO[bytes]) -> NDArray[Any]:
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded; use scipy.sparse.save_npz for a matrix")
     size = math.prod(shape) * dtype.itemsize
+    check_promised_size(stream, size)
     content = bytearray()
     # Reading to the end is what makes a compressed stream verify its checksum.
     while len(content) <= size and (chunk := stream.read(CHUNK_BYTES)):
@@ -60,19 +60,12 @@ def _member(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
 
 
 def _sparse(archive: zipfile.ZipFile) -> "csr_array":
-    import scipy.sparse
-
     layout, shape = _layout(archive), _shape(archive)
     data = as_finite_floats(_member(archive, "data"))
     check_shape(shape, data.size)
-    indices = _index_arrays(archive, layout)
-    check_structure(SimpleNamespace(format=layout, shape=shape, data=data, **indices), "its content")
-    if layout == "dia":
-        # SciPy narrows offsets to 32 bits, which could wrap a far one into the matrix.
-        inside = (indices["offsets"] > -shape[0]) & (indices["offsets"] < shape[1])
-        data, indices = data[inside], {"offsets": indices["offsets"][inside]}
-    A = getattr(scipy.sparse, f"{layout}_array")((data, *indices.values()), shape=shape).tocsr()
+    A = checked_sparse(layout, shape, data, _index_arrays(archive, layout), "its content").tocsr()
     A.sum_duplicates()
+    check_sums(A.data)
     return A
 
 

@@ -21,6 +21,11 @@ def as_finite_floats(values: NDArray[Any]) -> NDArray[Any]:
     return floats
 
 
+def check_sums(values: NDArray[Any]) -> None:
+    if not np.isfinite(values).all():
+        raise ValueError("repeated entries add up to a value that is not finite")
+
+
 def narrowed(values: NDArray[Any]) -> NDArray[Any]:
     """The values in single precision, unless that would change one of them."""
     with np.errstate(over="ignore"):

@@ -22,6 +22,7 @@ _IMPOSTORS = [
     ((b"version https://git-lfs",), "this is a Git LFS pointer; fetch the file with `git lfs pull`"),
     ((b"matlab 5.0 mat-file", b"matlab 7.3 mat-file"), "MATLAB files are not read; save it as Matrix Market"),
 ]
+_CONTENT = re.compile(r"^[^\S\n]*[^\s%#]", re.MULTILINE)
 # Fortran drops the letter to make room for a third digit of exponent.
 _BARE_EXPONENT = re.compile(r"(\.\d+)(?=[+-]\d{3}(?!\S))")
 
@@ -51,7 +52,7 @@ def read_blocks(stream: IO[bytes]) -> Iterator[Block]:
 
 
 def _blocks(reader: IO[str]) -> Iterator[Block]:
-    line, blank = 1, True
+    line, blank, filler = 1, True, 0
     while text := reader.read(CHUNK_BYTES):
         if "\0" not in text:
             rest_of_line = reader.readline(limits.MAX_LINE_CHARACTERS)
@@ -62,8 +63,13 @@ def _blocks(reader: IO[str]) -> Iterator[Block]:
         if (position := text.find("\0")) >= 0:
             number = line + text.count("\n", 0, position)
             raise ValueError(f"line {number}: NUL bytes, so the file is damaged or is not text")
-        blank = blank and text.isspace()
-        if not blank:
+        is_blank = text.isspace()
+        filler = filler + len(text) if is_blank or not _CONTENT.search(text) else 0
+        if filler > limits.MAX_FILLER_CHARACTERS:
+            limit = limits.MAX_FILLER_CHARACTERS >> 20
+            raise ValueError(f"line {line}: blank lines and comments go on for more than the limit of {limit} MiB")
+        if not is_blank:
+            blank = False
             yield Block(line, text.removesuffix("\x1a"))  # the end-of-file mark of DOS
         line += text.count("\n")
     if blank:

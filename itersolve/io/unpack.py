@@ -46,6 +46,12 @@ def first_bytes(stream: IO[bytes]) -> bytes:
     return head
 
 
+def check_promised_size(stream: IO[bytes], size: int) -> None:
+    """Refuses now what a compressed stream would refuse only after it had filled the memory."""
+    if isinstance(getattr(stream, "raw", None), _Guarded):
+        check_unpacked_size(size)
+
+
 def open_zip_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     try:
         return io.BufferedReader(_Guarded(archive.open(name), "zip"))

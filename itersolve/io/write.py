@@ -40,8 +40,10 @@ def write_vector(path: str | os.PathLike[str], x: ArrayLike) -> None:
     check_writable(path)
     vector = np.asarray(x)
     try:
-        if vector.ndim == 0 or vector.shape[1:] not in ((), (1,)) or vector.size == 0:
+        if vector.ndim == 0 or vector.shape[1:] not in ((), (1,)):
             raise ValueError(f"expected a vector, but the shape is {vector.shape}")
+        if vector.size == 0 and Path(path).suffix.lower() == ".txt":
+            raise ValueError("the shape is (0,), and an empty text file is not read: use .mtx or .npy")
         vector = as_finite_floats(vector.ravel())
     except ValueError as error:
         raise ValueError(f"cannot write {os.fspath(path)}: {error}") from None
