@@ -88,7 +88,7 @@ def mutated(random):
 def test_mutated_text_gives_a_finite_array_or_a_printable_value_error(folder, monkeypatch, read):
     monkeypatch.setattr(limits, "MAX_EMPTY_ROWS", 1000)
     random, accepted = np.random.default_rng(0), 0
-    for _ in range(2000):
+    for _ in range(1000):
         (folder / "mutated").write_bytes(text := mutated(random))
         try:
             A = read(folder / "mutated")

@@ -94,7 +94,7 @@ def test_sizes_past_the_limits_are_refused_under_a_cap(tmp_path):
 def test_files_that_unpack_without_end_are_refused_under_a_cap(tmp_path):
     def write(name, head, repeated):
         """Gzip members may follow each other, so 1 GiB are quick to write."""
-        (tmp_path / name).write_bytes(gzip.compress(head) + gzip.compress(repeated * (2**21 // len(repeated))) * 512)
+        (tmp_path / name).write_bytes(gzip.compress(head) + gzip.compress(repeated * (2**20 // len(repeated))) * 1024)
 
     npy, member = io.BytesIO(), tarfile.TarInfo("a.mtx")
     np.lib.format.write_array_header_1_0(npy, {"descr": "<f8", "fortran_order": False, "shape": (2**16, 2**16)})
