@@ -181,6 +181,8 @@ class _Problem:
         M, x0 = self.M, self.x0
         # In SciPy, A and b alone decide the precision.
         if all(getattr(given, "dtype", None) in (np.float32, np.complex64) for given in (self.A, self._b_view)):
+            if hasattr(M, "nnz"):  # astype would trust its indices, and sort them in place
+                M = checked_matrix(M, "M")
             M, x0 = _in_single_precision(M), _in_single_precision(x0)
         options: dict[str, Any] = {"method": method, "M": M, "x0": x0, "maxiter": maxiter}
         return Solver(self.A, **options, **self.tolerances, warn=False, _expecting=(self.b,), _once=True)

@@ -223,3 +223,8 @@ def test_dense_rows_index_rightly_at_the_row_limit():
     matrix.shape = (MAX_ROWS,) * 2
     matrix.write_row(row := RowAt(MAX_ROWS - 1))
     assert row.terms[-1] == (MAX_ROWS**2 - 1, MAX_ROWS - 1)
+
+
+def test_an_operators_arg_with_an_extent_past_32_bits_is_refused():
+    with pytest.raises(ValueError, match=r"each extent of args\[0\] must be between 0 and 4,294,967,295"):
+        itersolve.Operator(lambda i, u, table: u[i], 4, args=(np.empty((2**32, 0)),))

@@ -143,3 +143,17 @@ def test_cupys_other_formats_are_copied_rightly(format):
     else:
         matrix = getattr(sparse, f"{format}_matrix")(lower.asformat(format))
     assert (checked_matrix(matrix, "A") != lower).nnz == 0
+
+
+def test_m_is_checked_before_it_is_rounded_to_single_precision(build):
+    for cause, fault in FAULTS.items():
+        with pytest.raises(ValueError, match=f"M is a malformed CSR matrix: {cause}"):
+            itersolve.scipy.cg(A.astype(np.float32), B.astype(np.float32), M=build(fault))
+
+
+@pytest.mark.parametrize(("level", "part"), [(0, "A"), (0, "P"), (0, "R"), (1, "A")])
+def test_every_matrix_of_a_hierarchy_is_checked(level, part):
+    levels = [SimpleNamespace(A=A.copy(), P=A[:, :3], R=A[:3]), SimpleNamespace(A=A[:3, :3])]
+    getattr(levels[level], part).indptr[1] = 10**9
+    with pytest.raises(ValueError, match="malformed CSR"):
+        AMG.from_pyamg(SimpleNamespace(levels=levels))

@@ -7,7 +7,7 @@ import pytest
 from itersolve.backends.expressions import Names
 from itersolve.cli.report import print_message
 from itersolve.graph import dot
-from itersolve.graph.calls import Wrapper
+from itersolve.graph.calls import Wrapper, elementwise_call
 from itersolve.profiles import Profile, StageTime
 
 NAMES = [
@@ -50,3 +50,10 @@ def test_a_name_cannot_steer_the_terminal(name, capsys):
     lines = "".join(capsys.readouterr()).split("\n")
     assert len(lines) == 4
     assert all(line.isprintable() for line in lines)
+
+
+@pytest.mark.parametrize("name", NAMES, ids=ascii)
+def test_a_stages_name_is_text_in_an_error(name):
+    with pytest.raises(TypeError, match="takes arrays and scalars") as caught:
+        elementwise_call("stage 1", "fill", (1, 2), 0, name)
+    assert str(caught.value).isprintable()

@@ -107,7 +107,7 @@ def elementwise_call(role: str, operation: str, target: Any, source: Any, name: 
 def checked_name(name: Any, default: str) -> str:
     if name is not None and not isinstance(name, str):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
-    return name or default
+    return "".join(letter if letter.isprintable() else "?" for letter in name or default)  # errors show it
 
 
 def _dimensions(given: Any, role: str, label: str) -> Any:

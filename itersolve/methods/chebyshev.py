@@ -36,6 +36,8 @@ class Chebyshev(Method):
     def _constants(self, A: System, M: Inverse, nullspace: Nullspace | None, dtype: np.dtype[Any]) -> dict[str, Any]:
         if self.bounds is None:
             A.check_has_entries("estimating Chebyshev's bounds", "give bounds=")
+            if not np.isfinite(A.values).all():  # they came from the device, and the first check reports them
+                return {"centre": np.array(1.0), "half_width": np.array(0.0)}
         if self.bounds is None and not A.hermitian:
             raise ValueError(
                 "Chebyshev can estimate eigenvalues only for a Hermitian matrix, and A is not. "

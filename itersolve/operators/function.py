@@ -97,7 +97,8 @@ class Operator:
             needs = f"{len(self.shape)} indices, u and {len(args)} args"
             raise TypeError(f"{self._function.__name__}{inspect.signature(self._function)} must take {needs}") from None
         values = [as_value(arg, f"args[{number}]") for number, arg in enumerate(args)]
-        for value in values:
+        for number, value in enumerate(values):
+            check_integer(f"each extent of args[{number}]", max(value.shape, default=0), 0, 2**32 - 1)
             if isinstance(value, DeviceArray) and value.view.layout != "C":
                 raise ValueError(f"{value.name} is held by reference, so it must be C-contiguous")
         return tuple(value if isinstance(value, DeviceArray) else np.array(value, order="C") for value in values)

@@ -11,6 +11,7 @@ import numpy as np
 
 from itersolve.checks import check_integer
 from itersolve.operators.inputs import checked_columns, checked_matrix
+from itersolve.operators.structure import check_structure
 from itersolve.operators.system import System
 from itersolve.preconditioners.multigrid import LARGEST_DIRECT, Level, VCycle
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
@@ -153,6 +154,7 @@ def _copy_levels(ml: Any, finest: System) -> list[Level]:
     from scipy.sparse import csr_array
 
     def copied(matrix: Any) -> Any:
+        check_structure(matrix, "a matrix of the hierarchy")
         copy = csr_array(matrix.tocsr(copy=True))
         copy.sum_duplicates()
         copy.eliminate_zeros()

@@ -36,7 +36,7 @@ def make_plan(program: Program) -> Plan:
 
 
 def _new_slot(plan: Plan, name: str, dtype: np.dtype[Any]) -> Slot:
-    slot = Slot(name, dtype, plan.words)
+    slot = Slot(name if name.isprintable() else ascii(name), dtype, plan.words)  # the source has it in comments
     plan.words += 2 if dtype.kind == "c" else 1
     return slot
 
