@@ -48,6 +48,14 @@ class Engine(ABC):
     def get(self, name: str) -> Any:
         return self._view(name).item()
 
+    def peek(self, *names: str) -> list[Any]:
+        """Scalars of a run that is under way, for another thread. They may be a little old, and of different steps."""
+        words, slots = self._words_now(), [self.plan.scalars[name] for name in names]
+        return [words[slot.word : slot.word + 1].view(slot.dtype)[0].item() for slot in slots]
+
+    def _words_now(self) -> NDArray[np.int64]:
+        return self.words.copy()
+
     def set(self, name: str, value: Any) -> None:
         self._view(name)[0] = value
 

@@ -148,6 +148,12 @@ class CudaEngine(Engine):
     def _fetch_scalars(self) -> None:
         self._copy_out.enqueue([(self._mirror.address, self._addresses["scalars"], self.words.nbytes)])
 
+    def _words_now(self) -> NDArray[np.int64]:
+        words = np.empty_like(self.words)
+        with self.active(), Stream(self._gpu) as beside_the_loop:
+            read_into(beside_the_loop, self._addresses["scalars"], words.dtype, words)
+        return words
+
     def abort(self) -> None:
         self._running.abort()
         with suppress(Error):
