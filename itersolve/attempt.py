@@ -26,7 +26,9 @@ from itersolve.operators.system import System
 from itersolve.preconditioners.preconditioner import IDENTITY, Inverse
 from itersolve.profiles import Stopwatch
 from itersolve.program.matrix import TILE
+from itersolve.program.plan import Plan
 from itersolve.program.planner import make_plan
+from itersolve.program.state import Trip
 from itersolve.result import Status
 from itersolve.target import Target
 
@@ -64,6 +66,13 @@ class Outcome:
     inconsistency: float
 
 
+class Change(NamedTuple):
+    A: System
+    M: Inverse
+    plan: Plan
+    trip: Trip
+
+
 class Attempt:
     def __init__(self, A: System, nullspace: Nullspace | None, choice: Choice, dtype: np.dtype[Any], target: Target):
         self.choice, self.dtype, self._nullspace, self._target = choice, dtype, nullspace, target
@@ -76,18 +85,22 @@ class Attempt:
     def _set_up_preconditioner(self, A: System) -> Inverse:
         return IDENTITY if self.choice.preconditioner is None else self.choice.preconditioner._set_up(A, self.dtype)
 
-    def update(self, A: System, policy: str) -> None:
-        """Keeps the engine, with its graphs, if the new plan differs only in the entries of its operands."""
+    def prepare(self, A: System, policy: str) -> Change:
+        """The slow part of an update, which changes nothing yet."""
         if policy == "keep":
             M = self.M
         else:
             M = self.M.refresh(A) if policy == "refresh" and self.M.refresh else self._set_up_preconditioner(A)
         cycle = Cycle(self.choice.method, A, M, self.dtype, self._nullspace)
-        plan = make_plan(cycle.program(self._target.keeps_history))
+        return Change(A, M, make_plan(cycle.program(self._target.keeps_history)), cycle.trip)
+
+    def update(self, change: Change) -> None:
+        """Keeps the engine, with its graphs, if the new plan differs only in the entries of its operands."""
+        A, M, plan, trip = change
         with self.engine.active():
             adopted = self.engine.adopt(plan)
         if not adopted:
-            old, self.engine, self._value_writers = self.engine, self._target.engine(plan, cycle.trip), {}
+            old, self.engine, self._value_writers = self.engine, self._target.engine(plan, trip), {}
             old.close()
         self.A, self.M, self._batches = A, M, {}
 
@@ -114,7 +127,7 @@ class Attempt:
             fresh = new.stored(self.dtype)
             assert isinstance(fresh, DiagonalMatrix)
             if fresh.layout != matrix.layout:
-                self.update(new, policy)
+                self.update(self.prepare(new, policy))
                 return
             changes = [(matrix.values, fresh.values), *[(matrix.codes, fresh.codes)] * matrix.is_table]
         if self.M.scaling is not None and policy != "keep":

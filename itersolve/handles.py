@@ -1,11 +1,16 @@
 """Work that goes on while the caller does something else."""
 
 import atexit
+import math
+import os
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack, contextmanager
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import CancelledError
 from typing import Any, Generic, TypeVar
+
+from itersolve.guards import uninterrupted
 
 T = TypeVar("T")
 
@@ -36,46 +41,183 @@ class Cancellation:
             raise CancelledError("the run was cancelled")
 
 
+class _Ending:
+    """As `threading.Event`, whose own lock Ctrl-C can leave held."""
+
+    def __init__(self) -> None:
+        self.has_come, self._gate = False, threading.Lock()
+        self._gate.acquire()
+
+    def announce(self) -> None:
+        self.has_come = True
+        self._gate.release()
+
+    def wait(self, timeout: float | None = None) -> bool:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self.has_come and (left := deadline - time.monotonic()) > 0:
+            if self._gate.acquire(timeout=min(left, 0.1)):  # a waiter that is interrupted may keep the gate shut
+                self._gate.release()
+        return self.has_come
+
+
 class Handle(Generic[T]):
     """What `submit` returns."""
 
+    _value: T
+
     def __init__(self, complete: Callable[[], T], cancellation: Cancellation) -> None:
-        self._cancellation = cancellation
-        self._future: Future[T] = Future()
-        self._finished = threading.Event()
+        self._cancellation, self._ending = cancellation, _Ending()
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._work, args=(complete,), name="itersolve", daemon=True)
         _unfinished.add(self)
-        threading.Thread(target=self._work, args=(complete,), name="itersolve", daemon=True).start()
+        try:
+            self._thread.start()
+        except RuntimeError:  # the system allows no more threads, or Python is shutting down
+            _unfinished.discard(self)
+            raise
 
     def _work(self, complete: Callable[[], T]) -> None:
         try:
-            self._future.set_result(complete())
+            self._value = complete()
         except BaseException as error:
-            self._future.set_exception(error)
+            self._error = error
         finally:
+            self._ending.announce()
             _unfinished.discard(self)
-            self._finished.set()
 
     def done(self) -> bool:
-        return self._finished.is_set()
+        return self._ending.has_come
 
     def result(self, timeout: float | None = None) -> T:
         """Waits for the outcome. Raises `concurrent.futures.CancelledError` after `cancel()`; Ctrl-C cancels too."""
         try:
-            if not self._finished.wait(timeout):
+            if not self._ending.wait(timeout):
                 raise TimeoutError(f"still running after {timeout} s")
         except KeyboardInterrupt:
             self.cancel()
             raise
-        return self._future.result()
+        if self._error is not None:
+            raise self._error
+        return self._value
 
     def cancel(self) -> bool:
         """Stops the run and waits until it has. Returns False if it had finished first."""
-        self._cancellation.request()
-        self._finished.wait()
-        return isinstance(self._future.exception(), CancelledError)
+        if not self.done():
+            self._cancellation.request()
+            self._ending.wait()
+        return isinstance(self._error, CancelledError)
+
+
+Start = Callable[[Cancellation], Callable[[], T]]
+
+
+class Turn:
+    """Lets one call at a time use a solver or a loop.
+
+    It takes functions, because Ctrl-C can come between a context manager's taking a lock and the block that frees it.
+    """
+
+    def __init__(self, owner: str) -> None:
+        self._owner, self._lock = owner, threading.RLock()
+        self._refusal: str | None = None
+        self._current: Cancellation | None = None
+        self._in_call = self._changing = False
+        self._submitted: tuple[threading.Thread, _Ending] | None = None  # not the handle, which holds its result
+        _turns.add(self)
+
+    def run(self, start: Start[T], abort: Callable[[], None]) -> T:
+        """`start` queues the work, and returns a function that waits for its outcome. `abort` follows a failure."""
+        with self._lock:
+            cancellation = self._wait_for_turn()
+            try:
+                self._in_call = True
+                return start(cancellation)()
+            except BaseException:
+                abort()
+                raise
+            finally:
+                self._in_call = False
+
+    def submit(self, start: Start[T], abort: Callable[[], None]) -> Handle[T]:
+        """As `run`, but only `start` happens on this thread, where the caller's current streams are."""
+        handles: list[Handle[T]] = []
+
+        def hand_over(complete: Callable[[], T], cancellation: Cancellation) -> Handle[T]:
+            def complete_or_abort() -> T:
+                try:
+                    return complete()
+                except BaseException:
+                    abort()
+                    raise
+
+            with uninterrupted():
+                handles.append(handle := Handle(complete_or_abort, cancellation))
+                self._submitted = handle._thread, handle._ending
+            return handle
+
+        def start_here(cancellation: Cancellation) -> Callable[[], Handle[T]]:
+            complete = start(cancellation)
+            return lambda: hand_over(complete, cancellation)
+
+        def take_back() -> None:
+            for handle in handles:  # the caller will never get it
+                handle.cancel()
+            abort()
+
+        return self.run(start_here, take_back)
+
+    def call(self, function: Callable[[], T], changes: bool = False) -> T:
+        """For a function that leaves no work queued."""
+
+        def noted() -> T:
+            try:
+                self._changing = changes
+                return function()
+            finally:
+                self._changing = False
+
+        return self.run(lambda _: noted, lambda: None)
+
+    def close(self, release: Callable[[], None]) -> None:
+        """Cancels the current run, refuses later ones, and calls `release` once nothing runs."""
+        self._refusal = f"this {self._owner} is closed"
+        if self._current is not None:
+            self._current.request()
+        with self._lock:
+            self._wait_until_idle()
+            with uninterrupted():
+                release()
+
+    def check_open(self) -> None:
+        if self._refusal is not None:
+            raise ValueError(self._refusal)
+
+    def _wait_for_turn(self) -> Cancellation:
+        if self._in_call or self._submitted is not None:
+            self._wait_until_idle()
+        self._current = cancellation = Cancellation()
+        self.check_open()
+        return cancellation
+
+    def _wait_until_idle(self) -> None:
+        if self._in_call or (self._submitted is not None and self._submitted[0] is threading.current_thread()):
+            raise ValueError(f"this {self._owner} is in the middle of the call that this one came from: use another")
+        if self._submitted is not None:
+            self._submitted[1].wait()
+            self._submitted = None
+
+    def _forget_other_threads(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._lock.release()
+        else:
+            self._lock, self._in_call = threading.RLock(), False
+            if self._changing:
+                self._refusal = f"another thread was changing this {self._owner} when the process forked: make another"
+        self._current = self._submitted = None
 
 
 _unfinished: set[Handle[Any]] = set()
+_turns: weakref.WeakSet[Turn] = weakref.WeakSet()
 
 
 @atexit.register
@@ -84,65 +226,15 @@ def _cancel_unfinished() -> None:
         handle.cancel()
 
 
-Start = Callable[[Cancellation], Callable[[], T]]
+def _after_fork_in_child() -> None:
+    """The other threads are gone, so nothing may wait for them."""
+    while _unfinished:
+        if not (handle := _unfinished.pop()).done():
+            handle._error = CancelledError("the run was submitted before the fork, and goes on in the parent only")
+            handle._ending.announce()
+    for turn in _turns:
+        turn._forget_other_threads()
 
 
-class Turn:
-    """Lets one run at a time use a solver or a loop. A run may end on another thread than it began."""
-
-    def __init__(self, owner: str) -> None:
-        self._owner, self._lock, self._closed = owner, threading.Lock(), False
-        self._current: Cancellation | None = None
-
-    def run(self, start: Start[T], abort: Callable[[], None]) -> T:
-        """`start` queues the work, and returns a function that waits for its outcome. `abort` follows a failure."""
-        with self._lock:  # as taken() and _on_failure() do, without their cost on the quickest path
-            self._current = Cancellation()
-            self.check_open()
-            try:
-                return start(self._current)()
-            except BaseException:
-                abort()
-                raise
-
-    def submit(self, start: Start[T], abort: Callable[[], None]) -> Handle[T]:
-        """As `run`, but only `start` happens on this thread, where the caller's current streams are."""
-        with ExitStack() as turn:
-            cancellation = turn.enter_context(self.taken())
-            turn.enter_context(_on_failure(abort))
-            complete = start(cancellation)
-            rest_of_turn = turn.pop_all()
-
-        def complete_in_turn() -> T:
-            with rest_of_turn:
-                return complete()
-
-        return Handle(complete_in_turn, cancellation)
-
-    @contextmanager
-    def taken(self) -> Iterator[Cancellation]:
-        with self._lock:
-            self._current = Cancellation()
-            self.check_open()
-            yield self._current
-
-    def close(self) -> None:
-        """Cancels the current run, and refuses later ones."""
-        self._closed = True
-        if self._current is not None:
-            self._current.request()
-        with self._lock:
-            pass
-
-    def check_open(self) -> None:
-        if self._closed:
-            raise ValueError(f"this {self._owner} is closed")
-
-
-@contextmanager
-def _on_failure(abort: Callable[[], None]) -> Iterator[None]:
-    try:
-        yield
-    except BaseException:
-        abort()
-        raise
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork_in_child)

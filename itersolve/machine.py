@@ -73,7 +73,7 @@ def capabilities(device: str = "auto") -> Capabilities:
         gpus=tuple(_properties(get_device(index)) for index in range(gpu_count())),
         no_gpu_reason=why_no_gpu(),
         versions=versions,
-        cache_folder=str(cache.folder()),
+        cache_folder=str(cache.folder() or "none, for lack of a home folder: set ITERSOLVE_CACHE"),
     )
 
 

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -129,14 +130,16 @@ class Solver:
         """Solves for each `B[k]`, with the matrix's values taken from `values[k]` if those are given."""
         limits = _checked_limits(rtol, atol, maxiter)
         warn = self._warn if warn is None else check_flag("warn", warn)
-        with self._turn.taken() as cancellation:
+
+        def solve_all(cancellation: Cancellation) -> BatchResult:
             request = self._request(B, x0, limits, None, stream, batch=True)
             checked = None if values is None else self._checked_values(values, systems=request.b.shape[0])
-            result = solve_batch(self._strategy, request, checked, cancellation)
-        result = replace(result, x=as_given(request.x, B))
-        if warn and not result.converged.all():
-            warn_of_failures(result, request.x.dtype)
-        return result
+            result = replace(solve_batch(self._strategy, request, checked, cancellation), x=as_given(request.x, B))
+            if warn and not result.converged.all():
+                warn_of_failures(result, request.x.dtype)
+            return result
+
+        return self._turn.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
 
     def update(self, A: Any = None, *, values: Any = None, args: Any = None, M: str = "refresh") -> None:
         """Changes the matrix or the operator. If the change is refused, the solver stays as it was.
@@ -151,11 +154,14 @@ class Solver:
         check_name("M", M, ("refresh", "keep", "rebuild"))
         if sum(given is not None for given in (A, values, args)) > 1:
             raise ValueError("update takes one of A, values and args at a time")
-        with self._turn.taken():
+
+        def change() -> None:
             if values is not None:
                 self._strategy.replace_values(self._checked_values(values), M, stream_handle(self._stream))
             else:
                 self._strategy.replace_system(*changed_system(self._strategy.A, self._strategy.pattern, A, args), M)
+
+        self._turn.call(change, changes=True)
 
     def profile(self, b: Any, x0: Any = None, *, maxiter: int | None = None) -> Profile:
         """Solves, and returns each stage's time, count and share."""
@@ -165,12 +171,13 @@ class Solver:
 
     def explain(self) -> str:
         """The stages, the bytes that each moves, the memory held and the generated source."""
-        with self._turn.taken():
-            return self._strategy.latest.explain()
+        return self._turn.call(lambda: self._strategy.latest.explain())
 
     def close(self) -> None:
         """Cancels a solve that is under way, and frees the solver's memory now rather than when it is dropped."""
-        self._turn.close()
+        self._turn.close(self._release)
+
+    def _release(self) -> None:
         if "_strategy" in vars(self):
             self._strategy.close()
             del self._strategy, self._x0, self._vectors
@@ -182,7 +189,6 @@ class Solver:
         self.close()
 
     def _request(self, b: Any, x0: Any, limits: dict[str, Any], out: Any, stream: Any, batch: bool = False) -> Request:
-        self._turn.check_open()
         strategy = self._strategy
         b, x0, x = self._vectors.checked(strategy, b, x0, out, batch)
         defaults = {"rtol": 1e-8 if x.dtype.char in "dD" else 1e-5, "maxiter": max(1000, 10 * strategy.rows)}
@@ -213,13 +219,12 @@ class Solver:
         stream: Any = None,
         **hooks: Any,
     ) -> Start[Result]:
-        self._turn.check_open()
-        started = time.perf_counter()
         warn = self._warn if warn is None else check_flag("warn", warn)
-        request, strategy = self._request(b, self._x0 if x0 is None else x0, limits, out, stream), self._strategy
-        request = replace(request, **hooks) if hooks else request
 
         def start(cancellation: Cancellation) -> Callable[[], Result]:
+            started = time.perf_counter()
+            request, strategy = self._request(b, self._x0 if x0 is None else x0, limits, out, stream), self._strategy
+            request = replace(request, **hooks) if hooks else request
             earlier_set_up = sum(strategy.unreported.values())
             finish = strategy.start(request, cancellation)
 

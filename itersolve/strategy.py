@@ -14,6 +14,7 @@ from itersolve.attempt import Attempt, Outcome, Request
 from itersolve.choice import checked_preconditioner, choose
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
+from itersolve.guards import uninterrupted
 from itersolve.handles import Cancellation
 from itersolve.operators.inputs import Vector, working_dtype
 from itersolve.operators.nullspace import Nullspace
@@ -86,33 +87,41 @@ class Strategy:
             choices = choose(A, self._method, self.M)
             first = self._attempts.get((0, dtype))
             if first is None or first.choice != choices[0]:
-                first = Attempt(A, self.nullspace, choices[0], dtype, self.target)
+                first, change = Attempt(A, self.nullspace, choices[0], dtype, self.target), None
             else:
-                first.update(A, policy)
-        self._A, self.pattern, self.choices = A, pattern, choices
-        self._keep_only(first)
+                change = first.prepare(A, policy)
+            with uninterrupted():
+                if change is not None:
+                    first.update(change)
+                self._A, self.pattern, self.choices = A, pattern, choices
+                self._keep_only(first)
 
     def replace_values(self, values: Vector, policy: str, stream: int | None) -> None:
         assert self.pattern is not None
         first = self.attempt(0, self.latest.dtype)
         if first.takes_values and first.dtype == self.dtype:
-            if isinstance(values, DeviceArray) and self.target.gpu is not None:
-                if not first.write_device_values(self.pattern, values, policy, stream):
-                    self.give_up_table(first)
-                    first.write_device_values(self.pattern, values, policy, stream)
-                self._ahead_of_host = first
-            else:
-                self._catch_up()  # a scaling that is kept may be ahead on the device too
-                first.write_values(self.pattern, as_host(values), policy)
-                self._A = first.A
-            self._keep_only(first)
+            self._write_values(first, self.pattern, values, policy, stream)
         else:
             self.replace_system(self._with_values(values), self.pattern, policy)
 
+    @uninterrupted()
+    def _write_values(self, first: Attempt, pattern: Pattern, values: Vector, policy: str, stream: int | None) -> None:
+        if isinstance(values, DeviceArray) and self.target.gpu is not None:
+            if not first.write_device_values(pattern, values, policy, stream):
+                self.give_up_table(first)
+                first.write_device_values(pattern, values, policy, stream)
+            self._ahead_of_host = first
+        else:
+            self._catch_up()  # a scaling that is kept may be ahead on the device too
+            first.write_values(pattern, as_host(values), policy)
+            self._A = first.A
+        self._keep_only(first)
+
+    @uninterrupted()
     def give_up_table(self, first: Attempt) -> None:
         """Stores the same matrix as full diagonals from now on. The method and the preconditioner stay."""
         with self._timed():
-            first.update(self.A.without_table(), "keep")
+            first.update(first.prepare(self.A.without_table(), "keep"))
         self._A = first.A
         self._keep_only(first)
 
@@ -139,8 +148,8 @@ class Strategy:
 
     @contextmanager
     def _timed(self) -> Iterator[None]:
-        started, compiled_before = time.perf_counter(), cache.totals.seconds
+        started, compiled_before = time.perf_counter(), cache.this_thread.seconds
         yield
-        compiling = cache.totals.seconds - compiled_before
+        compiling = cache.this_thread.seconds - compiled_before
         self.unreported["compile"] += compiling
         self.unreported["setup"] += time.perf_counter() - started - compiling

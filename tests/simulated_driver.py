@@ -59,6 +59,7 @@ class SimulatedDriver:
         self.objects = {}  # streams, events, graphs and executables that are alive, by handle
         self.capacity, self.version = 1 << 30, 13000
         self.instantiations = 0
+        self.pooled = []  # the sizes of the freed blocks that the pool keeps, if there is one
         self.attributes = dict(DEVICE)  # with no cooperative launch, so that `auto` is a graph unless a test says so
         self.simulator = Simulator()
         self._queued, self._done, self._capturing = defaultdict(list), defaultdict(int), {}
@@ -120,8 +121,12 @@ class SimulatedDriver:
     def _succeed(self, *args):
         return (OK,)
 
-    cuInit = cuCtxPushCurrent = cuModuleUnload = cuFuncSetAttribute = cuGraphUpload = _succeed
-    cuEventDestroy = cuGraphExecDestroy = _destroy
+    cuInit = cuCtxPushCurrent = cuModuleUnload = cuFuncSetAttribute = cuGraphUpload = cuMemPoolSetAttribute = _succeed
+    cuEventDestroy = _destroy
+
+    def cuGraphExecDestroy(self, executable):
+        assert not self._capturing, "it waits for the device, which ends a capture"
+        return self._destroy(executable)
 
     # The device
 
@@ -151,7 +156,8 @@ class SimulatedDriver:
     # Memory
 
     def cuMemGetInfo(self):
-        return OK, self.capacity - sum(map(len, self.allocations.values())), self.capacity
+        used = sum(map(len, list(self.allocations.values()))) + sum(self.pooled)
+        return OK, self.capacity - used, self.capacity
 
     def cuMemAlloc(self, nbytes):
         if nbytes > self.cuMemGetInfo()[1]:
@@ -164,6 +170,19 @@ class SimulatedDriver:
         for stream in list(self._queued):
             self.cuStreamSynchronize(stream)
         del self.allocations[address]
+        return (OK,)
+
+    def cuMemPoolCreate(self, properties):
+        return OK, 1
+
+    def cuMemAllocFromPoolAsync(self, nbytes, pool, stream):
+        return self.cuMemAlloc(nbytes)
+
+    def cuMemFreeAsync(self, address, stream):
+        return self.queue(stream, lambda: self.pooled.append(len(self.allocations.pop(address))))
+
+    def cuMemPoolTrimTo(self, pool, kept):
+        self.pooled.clear()
         return (OK,)
 
     def cuMemHostAlloc(self, nbytes, flags):

@@ -28,7 +28,7 @@ LAYERS = [
     "graph",
     "gpu",
     "result profiles",
-    "cache checks errors handles plotting tables",
+    "cache checks errors guards handles plotting tables",
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import copy
+import math
+import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache, cached_property
 from typing import Any
 
@@ -98,27 +100,43 @@ class DeviceArray:
 
     def new_like(self, dtype: np.dtype[Any], shape: tuple[int, ...] | None = None) -> DeviceArray:
         """An uninitialised, compact array of the same library and device, and by default the same shape."""
-        array, library, shape = self.array, self.library, shape or self.shape
-        if library == "torch":
-            fresh = array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
-        elif library == "cupy":
-            with array.device:
-                fresh = sys.modules["cupy"].empty(shape, dtype)
-        elif hasattr(array, "__array_namespace__"):
-            fresh = array.__array_namespace__().empty(shape, dtype=dtype, device=array.device)
-        else:
-            from numba import cuda
-
-            with get_device(self.device_index or 0).context:  # Numba allocates in the current one
-                fresh = cuda.device_array(shape, dtype)
-        view = DeviceArray(fresh, "x")
+        shape = shape or self.shape
+        view = DeviceArray(_allocated(lambda: self._empty(shape, dtype), shape, dtype, self), "x")
         if view.dtype != dtype:
-            raise TypeError(f"x is {dtype}, which {library} is not set up to hold: convert A to {view.dtype}")
+            raise TypeError(f"x is {dtype}, which {self.library} is not set up to hold: convert A to {view.dtype}")
         return view
+
+    def _empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+        array, library = self.array, self.library
+        if library == "torch":
+            return array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
+        if library == "cupy":
+            with array.device:
+                return sys.modules["cupy"].empty(shape, dtype)
+        if hasattr(array, "__array_namespace__"):
+            return array.__array_namespace__().empty(shape, dtype=dtype, device=array.device)
+        from numba import cuda
+
+        with get_device(self.device_index or 0).context:  # Numba allocates in the current one
+            return cuda.device_array(shape, dtype)
 
 
 def new_cupy_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
-    return DeviceArray(sys.modules["cupy"].empty(shape, dtype), "x")
+    return DeviceArray(_allocated(lambda: sys.modules["cupy"].empty(shape, dtype), shape, dtype, None), "x")
+
+
+def _allocated(empty: Callable[[], Any], shape: tuple[int, ...], dtype: np.dtype[Any], like: DeviceArray | None) -> Any:
+    """Each library has its own exception for a full card, and cannot reach the memory that ours keeps for reuse."""
+    for is_last_try in (False, True):
+        try:
+            return empty()
+        except Exception as error:
+            if not (isinstance(error, MemoryError) or re.search("(?i)out.of.memory|resource.exhausted", str(error))):
+                raise
+            if is_last_try:
+                index = sys.modules["cupy"].cuda.Device().id if like is None else like.device_index or 0
+                raise get_device(index).shortage(math.prod(shape) * dtype.itemsize) from error
+        driver.reclaim_memory()
 
 
 def wait_for_producers(stream: Stream, arrays: Iterable[DeviceArray], callers_stream: int | None = None) -> None:

@@ -6,6 +6,7 @@ import gc
 import graphlib
 import re
 import sys
+import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
@@ -20,6 +21,28 @@ _KINDS = {"KERNEL": "kernel", "MEMCPY": "copy", "MEMSET": "fill", "HOST": "host"
 _DRIVER_NAMES = {"kernel": "Kernel", "copy": "Memcpy", "fill": "Memset", "host": "Host"}
 
 
+class _NoCollection:
+    """The collector has one switch for all threads, so the last capture to end turns it on again."""
+
+    def __init__(self) -> None:
+        self._lock, self._captures, self._was_on = threading.Lock(), 0, False
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._was_on = gc.isenabled() or (self._was_on and self._captures > 0)
+            self._captures += 1
+            gc.disable()
+
+    def __exit__(self, *exception: object) -> None:
+        with self._lock:
+            self._captures -= 1
+            if self._was_on and not self._captures:
+                gc.enable()
+
+
+_NO_COLLECTION = _NoCollection()
+
+
 class Capture:
     """Afterwards, `graph` holds what was recorded."""
 
@@ -31,10 +54,16 @@ class Capture:
     def __enter__(self) -> Self:
         with ExitStack() as calm:
             # Freeing memory in the middle of a capture invalidates it, so finalisers and Numba's own frees must wait.
-            if gc.isenabled():
-                gc.disable()
-                calm.callback(gc.enable)
-            if (numba_cuda := sys.modules.get("numba.cuda")) and numba_cuda.is_available():
+            calm.enter_context(_NO_COLLECTION)
+            context = self.device.context
+            context.running_loops.add(self)
+            calm.callback(context.catch_up)
+            calm.callback(context.running_loops.discard, self)
+            numba_cuda: Any = sys.modules.get("numba.cuda")  # another thread may be half way through importing it
+            if (
+                all(hasattr(numba_cuda, name) for name in ("is_available", "defer_cleanup"))
+                and numba_cuda.is_available()
+            ):
                 calm.enter_context(numba_cuda.defer_cleanup())
             relaxed = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             call("starting a capture", "cuStreamBeginCapture", self.stream, relaxed)

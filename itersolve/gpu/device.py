@@ -3,12 +3,13 @@
 import os
 import re
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, cast
 
 from itersolve.cache import version_of
 from itersolve.errors import Error
 from itersolve.gpu import driver
 from itersolve.gpu.driver import Context, call
+from itersolve.guards import Once
 
 OLDEST_CAPABILITY = (7, 0)  # the sums rely on acquire and release atomics
 _OLDEST_FOR_CUDA_13 = (7, 5)
@@ -63,7 +64,7 @@ def driver_version() -> tuple[int, int]:
     return version // 1000, version % 1000 // 10
 
 
-@cache
+@Once
 def get_device(index: int) -> "Device":
     if reason := why_no_gpu():
         raise ValueError(f"a GPU was asked for, but {reason}")
@@ -113,7 +114,8 @@ class Device:
         """The primary context, which Numba, CuPy, PyTorch and JAX share."""
         if self.why_unusable:
             raise Error(f"{self} cannot be used: {self.why_unusable}")
-        return Context(call("opening the device", "cuDevicePrimaryCtxRetain", self.handle))
+        context = Context(call("opening the device", "cuDevicePrimaryCtxRetain", self.handle))
+        return cast(Context, vars(self).setdefault("context", context))  # another thread may have been first
 
     @cached_property
     def pool(self) -> Any:
@@ -128,4 +130,11 @@ class Device:
         pool = call("creating a memory pool", "cuMemPoolCreate", properties)
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         call("creating a memory pool", "cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(_KEPT_BYTES))
-        return pool
+        self.context.pool = vars(self).setdefault("pool", pool)
+        return self.context.pool
+
+    def shortage(self, needed: int, held: int = 0) -> MemoryError:
+        """`held` is the part of `needed` that was allocated, and is about to be freed."""
+        with self.context:
+            free = (driver.free_bytes() or 0) + held
+        return MemoryError(f"{self} has {free:,} bytes free, and {needed:,} more are needed. {driver.FREE_SOME}")

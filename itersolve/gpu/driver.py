@@ -1,6 +1,7 @@
 """Calls the CUDA driver, and puts its failures into words."""
 
 import contextlib
+import gc
 import weakref
 from collections.abc import Callable
 from functools import cache
@@ -8,9 +9,11 @@ from types import TracebackType
 from typing import Any, Self
 
 from itersolve.errors import Error
+from itersolve.guards import uninterrupted
 
 SUCCESS, OUT_OF_MEMORY, NOT_READY = 0, 2, 600
 
+FREE_SOME = "Close solvers that are no longer needed, or empty the memory pool of CuPy or PyTorch"
 _FATAL = "CUDA cannot recover from this: restart the process, and find the access with compute-sanitizer"
 _ADVICE = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": f"A kernel reached outside an array. {_FATAL}",
@@ -27,6 +30,7 @@ _ADVICE = {
 
 
 @cache
+@uninterrupted()  # an extension module cannot be imported a second time
 def api() -> Any:
     from cuda.bindings import driver
 
@@ -37,15 +41,35 @@ def call(doing: str, function: str, *args: Any) -> Any:
     """Calls the driver, and returns what it gives beside its status. `doing` follows "while" in an error."""
     status, *results = getattr(api(), function)(*args)
     if status != SUCCESS:
-        raise failure(doing, function, status)
+        if status == OUT_OF_MEMORY:
+            reclaim_memory()
+            status, *results = getattr(api(), function)(*args)
+        if status != SUCCESS:
+            raise failure(doing, function, status)
     return results[0] if len(results) == 1 else results
 
 
 def failure(doing: str, function: str, status: Any) -> Exception:
     advice = _ADVICE.get(status.name, "Run `itersolve info` to check the installation")
     if status == OUT_OF_MEMORY:
-        return MemoryError(f"the GPU ran out of memory while {doing}. Close solvers that are no longer needed")
+        free = "" if (nbytes := free_bytes()) is None else f", with {nbytes:,} bytes free"
+        return MemoryError(f"the GPU ran out of memory while {doing}{free}. {FREE_SOME}")
     return Error(f"CUDA failed while {doing}: {function} gave {status.name}. {advice}")
+
+
+def free_bytes() -> int | None:
+    """On the current context's device, if there is one."""
+    status, free, _ = api().cuMemGetInfo()
+    return int(free) if status == SUCCESS else None
+
+
+def reclaim_memory() -> None:
+    """Gives back what only garbage holds, and what the pools keep for reuse."""
+    if gc.isenabled():  # a capture turns it off
+        gc.collect()
+    for context in list(_contexts):
+        context.catch_up()
+        context.trim_pool()
 
 
 class Context:
@@ -53,8 +77,14 @@ class Context:
 
     def __init__(self, handle: Any) -> None:
         self.handle, self.api = handle, api()
-        self.running_loops: set[object] = set()
+        self.pool: Any = None
+        self.running_loops: set[object] = set()  # and captures
         self._put_off: list[Callable[[Any], object]] = []
+        _contexts.add(self)
+
+    def trim_pool(self) -> None:
+        if self.pool is not None:
+            self.api.cuMemPoolTrimTo(self.pool, 0)
 
     def release(self, release: Callable[[Any], object], waits_for_device: bool) -> None:
         """Some frees wait for the whole device. They are put off while a loop is running, which may never end."""
@@ -67,7 +97,7 @@ class Context:
 
     def catch_up(self) -> None:
         while self._put_off and not self.running_loops:
-            with contextlib.suppress(IndexError):  # another thread may take the last one
+            with contextlib.suppress(IndexError), uninterrupted():  # another thread may take the last one
                 self.release(self._put_off.pop(), waits_for_device=False)
 
     def __enter__(self) -> None:
@@ -79,14 +109,21 @@ class Context:
         self.api.cuCtxPopCurrent()
 
 
+_contexts: weakref.WeakSet[Context] = weakref.WeakSet()
+
+
 class Resource:
-    """Something of the driver's that is given back on `close()`, or when it is dropped."""
+    """Something of the driver's that is given back on `close()`, or when it is dropped.
+
+    A constructor is `uninterrupted`, or Ctrl-C during the driver's call would leave what it made without an owner.
+    """
 
     def _own(self, context: Context, release: Callable[[Any], object], waits_for_device: bool = False) -> None:
         """`release` is called with the driver, and must not refer to this object."""
         self._finalizer = weakref.finalize(self, context.release, release, waits_for_device)
         self._finalizer.atexit = False  # the end of the process frees it, and the driver may be gone by then
 
+    @uninterrupted()
     def close(self) -> None:
         self._finalizer()
 

@@ -11,6 +11,7 @@ from itersolve.gpu.device import Device, package_generation
 from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.stream import Event, Stream
+from itersolve.guards import uninterrupted
 
 HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 After = Sequence[Any]  # the driver's nodes
@@ -77,6 +78,7 @@ class Builder:
 
 
 class DriverGraph(Builder, Resource):
+    @uninterrupted()
     def __init__(self, device: Device, handle: Any = None) -> None:
         handle = call("creating a graph", "cuGraphCreate", 0) if handle is None else handle
         super().__init__(device, handle)
@@ -84,6 +86,7 @@ class DriverGraph(Builder, Resource):
 
 
 class Executable(Resource):
+    @uninterrupted()
     def __init__(self, graph: DriverGraph, stream: Stream, device_launch: bool = False) -> None:
         flags = _DEVICE_LAUNCH if device_launch else 0
         self.handle = handle = call("instantiating a graph", "cuGraphInstantiate", graph.handle, flags)

@@ -15,8 +15,13 @@ from itersolve.gpu.device import Device
 from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.ranges import labelled
 from itersolve.gpu.signatures import ParameterType
+from itersolve.guards import compiler_lock, uninterrupted
 
-PACKAGES = ("numba", "numba-cuda", "llvmlite", "numpy", "cuda-core", "cuda-toolkit", "nvidia-nvvm")
+PACKAGES = (
+    *("numba", "numba-cuda", "llvmlite", "numpy", "cuda-core", "cuda-toolkit"),
+    *("nvidia-nvvm", "nvidia-nvjitlink", "nvidia-cuda-nvrtc"),
+    *("nvidia-cuda-nvcc-cu12", "nvidia-nvjitlink-cu12", "nvidia-cuda-nvrtc-cu12"),
+)
 _COMPILER_FILES = tuple(Path(__file__).with_name(name) for name in ("compiler.py", "intrinsics.py"))
 _CARVEOUTS = {"default": -1, "maxl1": 0, "maxshared": 100}
 
@@ -44,6 +49,7 @@ class KernelSource:
 class Kernel(Resource):
     """Loaded code, which any number of launches share."""
 
+    @uninterrupted()
     def __init__(self, device: Device, code: bytes, error_texts: ErrorTexts | None = None) -> None:
         self._entry, _, cubin = code.partition(b"\0")
         self.device, self.error_texts = device, error_texts
@@ -82,15 +88,15 @@ def kernel_code(source: KernelSource, capability: tuple[int, int]) -> bytes:
             return compiler.compile_source(source, capability)
 
     tools = disk.toolchain(PACKAGES, _COMPILER_FILES + source.library.files)
-    key = disk.key_of(tools, source.text, repr((source.signature, source.launch_bounds, capability)))
+    key = disk.key_of(tools, source.function, source.text, repr((source.signature, source.launch_bounds, capability)))
     return disk.compiled(key, compile_code)
 
 
 def wrapper_code(source: KernelSource, kernel: Any, capability: tuple[int, int]) -> tuple[bytes, ErrorTexts | None]:
     """As `kernel_code`, for source that calls a user's `kernel`. It is not kept on disk: what that calls may change."""
-    from itersolve.gpu import compiler
+    with compiler_lock, uninterrupted(unless_repeated=True), labelled("compile"), disk.counted():
+        from itersolve.gpu import compiler
 
-    with labelled("compile"), disk.counted():
         return compiler.compile_wrapper(source, kernel, capability)
 
 

@@ -1,15 +1,19 @@
 """Streams and events. Their methods expect the device's context to be current."""
 
+import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.errors import Error
 from itersolve.gpu import driver
 from itersolve.gpu.device import Device
 from itersolve.gpu.driver import Resource, call
+from itersolve.guards import uninterrupted
 
 LEGACY_STREAM = 1  # the default stream, which also waits for every blocking one, such as Numba's
 _NON_BLOCKING, _WITHOUT_TIMING = 1, 2
@@ -32,6 +36,7 @@ def stream_handle(stream: Any) -> int | None:
 
 
 class Event(Resource):
+    @uninterrupted()
     def __init__(self, device: Device, timed: bool = False) -> None:
         self.handle = handle = call("creating an event", "cuEventCreate", 0 if timed else _WITHOUT_TIMING)
         self._own(device.context, lambda cu: cu.cuEventDestroy(handle))
@@ -43,14 +48,23 @@ class Event(Resource):
 class Stream(Resource):
     """A non-blocking stream of the library's own. Events tie it to other streams."""
 
+    @uninterrupted()
     def __init__(self, device: Device) -> None:
         self.device, self._event = device, Event(device)
         self.handle = handle = call("creating a stream", "cuStreamCreate", _NON_BLOCKING)
         self._own(device.context, lambda cu: cu.cuStreamDestroy(handle))
 
     def close(self) -> None:
+        if self._finalizer.alive and isinstance(sys.exception(), MemoryError):
+            self.give_back_freed_memory()
         self._event.close()
         super().close()
+
+    def give_back_freed_memory(self) -> None:
+        """After a failure that filled the card. A pool keeps all of it until the host has seen the frees end."""
+        with suppress(Error), self.device.context:
+            self.wait("freeing memory")
+            self.device.context.trim_pool()
 
     def copy(self, target: int, source: int, nbytes: int) -> None:
         if nbytes:

@@ -27,6 +27,7 @@ from itersolve.graph.nodes import (
     walk,
 )
 from itersolve.graph.operands import Fixed, Word, leaves
+from itersolve.guards import uninterrupted
 
 After = Node | Iterable[Node] | None
 
@@ -121,8 +122,8 @@ class Graph:
             raise ValueError("CUDA cannot capture the default stream: create one, such as numba.cuda.stream()")
         gpu = get_device(graph._device_index or 0)
         graph._device_index = gpu.index
-        graph._begin_recording(gpu, handle)
         try:
+            graph._begin_recording(gpu, handle)
             yield graph
         except BaseException as error:
             graph._end_recording(type(error))
@@ -184,10 +185,12 @@ class Graph:
         self._nodes.append(Node(kind, name, tuple(earlier), f"node {len(self._nodes) + 1} ({name})", work, inner))
         return self._nodes[-1]
 
+    @uninterrupted()
     def _begin_recording(self, gpu: Device, stream: Any) -> None:
         with gpu.context:
             self._capture = Capture(gpu, stream).__enter__()
 
+    @uninterrupted()
     def _end_recording(self, failure: type | None) -> None:
         capture, self._capture = self._capture, None
         if capture is None:

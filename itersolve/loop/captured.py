@@ -3,6 +3,7 @@
 from itersolve.gpu.capture import Capture
 from itersolve.gpu.graphs import Executable
 from itersolve.gpu.stream import Stream
+from itersolve.guards import uninterrupted
 from itersolve.loop.mode import GraphMode
 
 
@@ -14,6 +15,7 @@ class Captured(GraphMode):
         with Stream(self.stream.device) as recorder:
             return [self._trip(recorder, unroll) for unroll in self.unrolls]
 
+    @uninterrupted()
     def _trip(self, recorder: Stream, unroll: int) -> Executable:
         with Capture(recorder.device, recorder.handle) as capture:
             for launch in self.schedule.trip(unroll):

@@ -16,6 +16,7 @@ from itersolve.graph import dot
 from itersolve.graph.bindings import Bindings, ParamTypes
 from itersolve.graph.calls import Call, elementwise_call, kernel_call
 from itersolve.graph.operands import Array, Fixed, Param, Word, as_operand
+from itersolve.guards import uninterrupted
 from itersolve.handles import Cancellation, Handle, Start, Turn
 from itersolve.loop.body import Body, Bound, Swap
 from itersolve.loop.modes import GPU_MODES, check_mode, check_unroll, why_not_on
@@ -104,7 +105,9 @@ class Loop:
 
     def close(self) -> None:
         """Cancels a run that is under way, and frees the loop's memory now rather than when it is dropped."""
-        self._turn.close()
+        self._turn.close(self._release)
+
+    def _release(self) -> None:
         self._forget_graphs()
         self._body = Body()
 
@@ -119,9 +122,12 @@ class Loop:
         return f"stage {len(self._body.calls) + 1}"
 
     def _append(self, step: Call | Swap) -> None:
-        with self._turn.taken():
+        @uninterrupted()
+        def change() -> None:
             self._body.append(step)
             self._forget_graphs()
+
+        self._turn.call(change, changes=True)
 
     def _forget_graphs(self) -> None:
         runner, self._runner = self._runner, None

@@ -32,7 +32,7 @@ class Staging:
                 if owner not in self._arrays or array.flags.writeable:
                     self._arrays[owner] = array
                 if owner not in self._memory or self._memory[owner].nbytes < array.nbytes:
-                    self._memory[owner] = DeviceMemory(self._stream, array.nbytes)
+                    self._grow(owner, array.nbytes)
                 views[leaf] = View.compact(self._memory[owner].address, array.shape, array.dtype)
         for (left, a), (right, b) in itertools.combinations(self._arrays.items(), 2):
             if np.shares_memory(a, b):
@@ -40,6 +40,15 @@ class Staging:
                     f"{left} and {right} overlap in host memory, and their copies would not: use device arrays"
                 )
         return views
+
+    def _grow(self, owner: Leaf, nbytes: int) -> None:
+        self._memory.pop(owner, None)  # first, so that both need not fit
+        try:
+            self._memory[owner] = DeviceMemory(self._stream, nbytes)
+        except MemoryError:
+            self.close()
+            self._stream.give_back_freed_memory()
+            raise
 
     def copy_in(self) -> None:
         for leaf, array in self._arrays.items():

@@ -4,7 +4,6 @@ Numba's own cache needs a source file for each function, and trusts whatever it 
 """
 
 import ctypes
-import threading
 import types
 import weakref
 from functools import cache
@@ -13,12 +12,13 @@ from typing import Any
 
 from itersolve import cache as disk
 from itersolve.errors import Error
+from itersolve.guards import compiler_lock, uninterrupted
+from itersolve.program.plan import PHASE_WORD
 
 _PACKAGES = ("numba", "llvmlite")
 _COMPILED_IN = ("native.py", "compiler.py", "diagonals.py", "intrinsics.py", "layout.py", "runtime.py")
 _SHARED = ("backends/arithmetic.py", "program/matrix.py")
 _FILES = (*map(Path(__file__).with_name, _COMPILED_IN), *(Path(__file__).parents[2] / name for name in _SHARED))
-_lock = threading.Lock()
 
 # The two helpers of Numba's that every C function may name, on its way to report an exception.
 _GIL_HELPERS = """
@@ -89,7 +89,7 @@ _linked: weakref.WeakKeyDictionary[Any, dict[str, NativeFunction]] = weakref.Wea
 
 
 def load_function(function: str, text: str, callee: Any = None) -> NativeFunction:
-    with _lock:
+    with compiler_lock, uninterrupted(unless_repeated=True):
         if callee is None:
             return _load(function, text)
         if text not in (loaded := _linked.setdefault(callee, {})):
@@ -97,7 +97,7 @@ def load_function(function: str, text: str, callee: Any = None) -> NativeFunctio
         return loaded[text]
 
 
-@cache  # so a child of a fork does not wait for a lock that another thread held
+@cache  # so a solve does not wait for another thread's compilation
 def load_runtime(function: str) -> NativeFunction:
     """A function of `runtime.py`, which imports Numba and so is imported only to be compiled."""
     return load_function(function, f"from itersolve.backends.cpu.runtime import {function}")
@@ -118,7 +118,7 @@ def _load(function: str, text: str) -> NativeFunction:
         names = " ".join([compiled.native_name, *(name for name in declared if not name.startswith("llvm."))])
         return f"{names}\0".encode() + bytes(_target_machine().emit_object(module))
 
-    key = disk.key_of(disk.toolchain(_PACKAGES, _FILES), *_processor(), text)
+    key = disk.key_of(disk.toolchain(_PACKAGES, _FILES), *_processor(), str(PHASE_WORD), function, text)
     return NativeFunction(disk.compiled(key, compile_code))
 
 

@@ -5,7 +5,6 @@ import ctypes
 import os
 import sys
 import threading
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from itersolve.backends.cpu import layout as at
 from itersolve.backends.cpu.memory import staggered_zeros
 from itersolve.backends.cpu.native import load_runtime
 from itersolve.backends.cpu.processors import MOST_THREADS
+from itersolve.guards import Once, uninterrupted
 
 
 class Team:
@@ -40,11 +40,11 @@ class Team:
             return
         work = load_runtime("work")
         self._dismiss, drain, share = map(load_runtime, ("dismiss", "drain", "share"))
-        with self._lock:
+        with self._lock, uninterrupted():
             self._words[at.DRAIN], self._words[at.SHARE] = drain.address, share.address
             self._words[at.LEAVING] = 0
             while self._size < threads:
-                self._size += 1  # first, so that Ctrl-C cannot put two workers on one seat
+                self._size += 1
                 seat = self._words[self._size * at.SEAT_WORDS :]
                 seat[at.LOCK] = seat[at.LOCK] or _held_lock()
                 words = np.array([self.address, seat.ctypes.data], np.int64)
@@ -66,7 +66,7 @@ class Team:
             self._workers, self._size = [], 1
 
 
-@cache
+@Once
 def team() -> Team:
     return Team()
 

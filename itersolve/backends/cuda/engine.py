@@ -15,7 +15,7 @@ from itersolve.gpu.arrays import DeviceArray, wait_for_producers
 from itersolve.gpu.copier import Copier
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, load_kernel, load_wrapper
-from itersolve.gpu.memory import DeviceMemory, MappedWords
+from itersolve.gpu.memory import MappedWords, allocate_all
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import copy_in, read_into
 from itersolve.handles import Cancellation
@@ -69,12 +69,12 @@ class CudaEngine(Engine):
         sizes |= {"scalars": 8 * plan.words} | {name: 8 * size for name, size in plan.program.logs.items()}
         sizes |= {Copy(buffer, number): buffer.nbytes for buffer in plan.buffers for number in range(buffer.copies)}
         sizes |= {workspace: self.bytes_of(workspace) for workspace in self.workspaces()}
-        self._addresses: dict[Any, int] = {"flag": flag.address + 8 * FLAG}
+        operands = {id(array): array.nbytes for array in self.operands()}
+        self._addresses = allocate_all(stream, sizes | operands, held) | {"flag": flag.address + 8 * FLAG}
         for key, nbytes in sizes.items():
-            self._addresses[key] = held.enter_context(DeviceMemory(stream, nbytes)).address
             stream.zero(self._addresses[key], nbytes)
         for array in self.operands():
-            self._addresses[id(array)] = held.enter_context(DeviceMemory.holding(stream, array)).address
+            self.reload(array)
         return flag
 
     def key_of(self, source: Any) -> Any:
