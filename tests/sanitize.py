@@ -1,0 +1,154 @@
+"""A few iterations of every kind of kernel, for compute-sanitizer. It imports neither CuPy nor PyTorch.
+
+    python tests/sanitize.py --fill-cache [modes]
+    compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1 python tests/sanitize.py [modes]
+
+and the same with `--tool racecheck`. The first line compiles the kernels in parallel processes. Nothing else may use
+the card during the others: a WHILE node on a shared card fails under the sanitizer.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import numpy as np
+import scipy.sparse as sp
+
+import itersolve
+from itersolve.backends.cuda.persistent import team
+from itersolve.gpu.device import get_device
+from itersolve.gpu.memory import DeviceMemory
+from itersolve.gpu.stream import Stream
+from itersolve.methods import GMRES
+from judge import check, line, random_vector
+
+GRAPH_MODES = ("plain", "explicit", "captured", "conditional", "tail")
+MODES = (*GRAPH_MODES, "block", "grid")  # the last two are persistent
+ROWS, STEPS = 601, 3  # several blocks, of which the last is not full
+TEAM_RULES = {"block": (np.inf, team.BUSY_THREADS), "grid": (0, 8)}
+
+
+def scattered(n):
+    order = np.random.default_rng(0).permutation(n)
+    return sp.csr_array(line(n, 9.0)[order][:, order]).sorted_indices()
+
+
+def arrow(n):
+    spokes = sp.coo_array((np.full(n, 1 / n), (np.full(n, 5), np.arange(n))), (n, n))
+    return sp.csr_array(line(n, 9.0) + spokes + spokes.T)
+
+
+class OnDevice:
+    """An array on the GPU, without the second that importing Numba takes."""
+
+    def __init__(self, array):
+        with get_device(0).context:
+            self._memory = DeviceMemory.holding(stream := Stream(get_device(0)), array)
+            stream.wait("copying an array")
+        self.__cuda_array_interface__ = array.__array_interface__ | {"data": (self._memory.address, False)}
+
+
+def new_solver(A, mode, method):
+    if mode in TEAM_RULES:
+        team.ONE_BLOCK_WORK, team.BUSY_THREADS = TEAM_RULES[mode]
+    how = {"mode": "persistent"} if mode in TEAM_RULES else {"mode": mode, "unroll": 2}
+    return itersolve.Solver(A, method=method, M="jacobi", device="cuda", maxiter=STEPS, warn=False, **how)
+
+
+def check_steps(solver, A):
+    """These matrices are so dominant that each step gains a factor of about ten."""
+    b = random_vector(A.shape[0])
+    assert check(solver.solve(b), A, b).residual < 0.02 * np.linalg.norm(b)
+
+
+def solve(A, mode, method, stored_as):
+    with new_solver(A, mode, method) as solver:
+        assert stored_as in solver.explain()
+        check_steps(solver, A)
+
+
+def update(mode):
+    for A in (scattered(ROWS), line(ROWS, 9.0)):
+        with new_solver(A, mode, "cg") as solver:
+            solver.update(values=OnDevice(2 * A.data))
+            check_steps(solver, 2 * A)
+
+
+def solve_many(mode):
+    A, B = scattered(37), random_vector(3 * 37).reshape(3, 37)
+    with new_solver(A, mode, "cg") as solver:
+        result = solver.solve_many(B, values=np.outer([1, 2, 3], A.data))
+    true = [np.linalg.norm(b - scale * (A @ x)) for scale, b, x in zip([1, 2, 3], B, result.x, strict=True)]
+    np.testing.assert_allclose(result.residual, true, rtol=1e-6)
+    assert max(true) < 0.02 * np.linalg.norm(B[0])
+
+
+def loop(mode):
+    import user_kernels as kernels
+
+    x, x_new, sums, log = np.arange(ROWS), np.zeros(ROWS, int), np.zeros(1, int), np.zeros(2, int)
+    block = min(64, get_device(0).largest_block)
+    with itersolve.Loop(mode, unroll=2) as stages:
+        stages.fill(sums, 0)
+        stages.add(kernels.advance, -(-ROWS // block), block, args=(x, x_new, stages.iteration))
+        stages.add(kernels.total, -(-ROWS // block), block, args=(x_new, sums))
+        stages.add(kernels.decide, 1, 1, args=(sums, log, STEPS, stages.stop))
+        stages.swap(x, x_new)
+        assert stages.run(maxiter=10).iterations == STEPS
+    for found, expected in zip((x, x_new, log), kernels.python_loop(np.arange(ROWS), STEPS), strict=True):
+        np.testing.assert_array_equal(found, expected)
+
+
+CASES = {
+    "csr": lambda mode: solve(scattered(ROWS), mode, "cg", "in CSR"),
+    "table": lambda mode: solve(line(ROWS, 9.0), mode, "cg", "table"),
+    "long_rows": lambda mode: solve(arrow(ROWS), mode, "cg", "long row"),
+    "gmres": lambda mode: solve(scattered(ROWS), mode, GMRES(2), "in CSR"),
+    "pipelined_cg": lambda mode: solve(scattered(ROWS), mode, "pipelined_cg", "in CSR"),
+    "update": update,
+    "solve_many": solve_many,
+    "loop": loop,
+}
+
+
+def applies(case, mode):
+    """A batch has one kernel whatever the mode, and a Loop is never persistent."""
+    return {"solve_many": mode == "plain", "loop": mode in GRAPH_MODES}.get(case, True)
+
+
+def fill_cache(modes, cases):
+    """The graph modes share their kernels. A Loop's are never kept on disk."""
+    graphs = [mode for mode in modes if mode in GRAPH_MODES]
+    groups = [[mode] for mode in modes if mode in TEAM_RULES] + [graphs] * bool(graphs)
+    jobs = [(case, group) for group in groups for case in cases if any(applies(case, mode) for mode in group)]
+    commands = [[sys.executable, __file__, *group, "--cases", case] for case, group in jobs if case != "loop"]
+    commands.sort(key=lambda command: command[-1] == "update")  # by then, most of its kernels are there
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return int(any(list(pool.map(lambda command: subprocess.call(command, stdout=subprocess.DEVNULL), commands))))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("modes", nargs="*", help=f"of {', '.join(MODES)} and persistent, which is the last two")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--fill-cache", action="store_true")
+    arguments = parser.parse_args()
+    modes = [part for mode in arguments.modes or MODES for part in (TEAM_RULES if mode == "persistent" else [mode])]
+    if arguments.fill_cache:
+        return fill_cache(modes, arguments.cases)
+    for mode in modes:
+        started, cases = time.perf_counter(), [case for case in arguments.cases if applies(case, mode)]
+        for case in cases:
+            CASES[case](mode)
+        print(f"{mode}: {', '.join(cases)} are right ({time.perf_counter() - started:.1f} s)", flush=True)
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
