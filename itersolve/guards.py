@@ -1,8 +1,8 @@
 """Keeps Ctrl-C, other threads and forks out of steps that must be taken whole."""
 
+import _signal as signal  # type: ignore[import-not-found]  # the public wrappers spend 15 µs a block on enums
 import logging  # noqa: F401 - its fork hook takes a lock that a compilation needs, so ours must be registered later
 import os
-import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
