@@ -17,10 +17,10 @@ from itersolve.gpu.transfer import from_host, to_host
 from itersolve.graph.operands import as_value
 from itersolve.loop.loop import Loop
 from itersolve.loop.modes import check_mode
-from itersolve.plotting import new_axes
+from itersolve.plotting import draw_times
 from itersolve.result import Result
 from itersolve.solver import Solver
-from itersolve.tables import table
+from itersolve.tables import html_table, table
 from itersolve.target import available_modes, choose_gpu, choose_target
 
 
@@ -51,29 +51,33 @@ class Comparison:
     def agree(self) -> bool:
         return not self.disagreeing
 
-    def __str__(self) -> str:
-        cells = [("mode", "time", "µs an iteration", "iterations", "launches", "speed-up")]
+    def plot(self, ax: Any = None) -> Any:
+        """Draws each mode's time, and returns the Matplotlib axes."""
+        names = [row.mode + " (disagrees)" * (row.mode in self.disagreeing) for row in self.rows]
+        notes = [f"{row.seconds * 1e3:,.2f} ms" + f", {row.speedup:.1f}×" * (len(self.rows) > 1) for row in self.rows]
+        return draw_times(ax, names, [row.seconds for row in self.rows], notes, self.title)
+
+    def __repr__(self) -> str:
+        return "\n".join([self.title, table(self._cells()), self._verdict()]).rstrip()
+
+    def _repr_html_(self) -> str:
+        return html_table(self._cells(), self.title, self._verdict())
+
+    def _cells(self) -> list[Sequence[str]]:
+        cells: list[Sequence[str]] = [("mode", "time", "µs an iteration", "iterations", "launches", "speed-up")]
         for row in self.rows:
             each = f"{row.microseconds_per_iteration:,.2f}" if row.iterations else "-"
             counts = f"{row.iterations:,}", f"{row.launches:,}"
             cells.append((row.mode, f"{row.seconds * 1e3:,.2f} ms", each, *counts, f"{row.speedup:.1f}×"))
-        verdict = f"THE MODES DISAGREE: {', '.join(self.disagreeing)} against {self.rows[0].mode}."
-        if self.agree:
-            apart = any(_sums_differently(row.result) for row in self.rows)
-            verdict = "The modes agree" + ": persistent on the verdict, the others" * apart + " bit for bit."
-        return "\n".join([self.title, table(cells), *[verdict] * (len(self.rows) > 1)])
+        return cells
 
-    __repr__ = __str__
-
-    def plot(self, ax: Any = None) -> Any:
-        """Draws each mode's time, and returns the Matplotlib axes."""
-        ax = ax or new_axes()
-        bars = ax.barh([row.mode for row in self.rows], [row.seconds * 1e3 for row in self.rows])
-        ax.bar_label(bars, [f"{row.speedup:.1f}×" for row in self.rows], padding=3)
-        ax.set(xlabel="time (ms)", title=self.title)
-        ax.margins(x=0.12)
-        ax.invert_yaxis()
-        return ax
+    def _verdict(self) -> str:
+        if len(self.rows) == 1:
+            return ""
+        if not self.agree:
+            return f"THE MODES DISAGREE: {', '.join(self.disagreeing)} against {self.rows[0].mode}."
+        apart = any(_sums_differently(row.result) for row in self.rows)
+        return "The modes agree" + ": persistent on the verdict, the others" * apart + " bit for bit."
 
 
 def compare(
@@ -110,8 +114,7 @@ def _compare_solves(A: Any, b: Any, modes: Sequence[str] | None, repeats: int, o
             result = solver.solve(b, warn=False if runs else None)
             runs.append((result, statistics.median(_seconds(solver.solve, b, warn=False) for _ in range(repeats))))
     first = runs[0][0]
-    title = first.method + f" + {first.preconditioner}" * bool(first.preconditioner)
-    title += f" on {first.device}: {first.status.name}, residual {first.residual:.2e}"
+    title = f"{first._algorithm} on {first.device}: {first.status.name}, residual {first.residual:.2e}"
     return _comparison(title, runs, [(r.status, r.iterations, _entries(as_value(r.x, "x")).tobytes()) for r, _ in runs])
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itersolve import cache
 from itersolve.gpu.device import Device, driver_version, get_device, gpu_count, why_no_gpu
 from itersolve.loop.modes import MODES
+from itersolve.tables import html_fields
 from itersolve.target import choose_gpu, why_not
 
 _PACKAGES = ("itersolve", "numpy", "scipy", "numba", "numba-cuda", "cuda-core", "cuda-bindings")
@@ -24,7 +25,7 @@ class GpuProperties:
     watchdog: bool
     """Whether it drives a display, which limits how long a kernel may run."""
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return (
             f"{self.device}: {self.name}, compute capability {'.'.join(map(str, self.compute_capability))}, "
             f"{self.multiprocessors} multiprocessors, {self.memory_bytes / 2**30:.1f} GiB, "
@@ -41,6 +42,9 @@ class Availability:
     def __bool__(self) -> bool:
         return self.available
 
+    def __repr__(self) -> str:
+        return "yes" if self.available else f"no: {self.reason}"
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -52,13 +56,24 @@ class Capabilities:
     versions: dict[str, str | None]
     cache_folder: str
 
-    def __str__(self) -> str:
-        lines = [str(gpu) for gpu in self.gpus] or [f"No GPU: {self.no_gpu_reason}"]
-        lines += ["", f"Modes on {self.device}:"]
-        lines += [f"  {mode:<12} {'yes' if can else f'no: {can.reason}'}" for mode, can in self.modes.items()]
-        lines += ["", "Versions:"]
-        lines += [f"  {name:<14} {version or 'not installed'}" for name, version in self.versions.items()]
+    def __repr__(self) -> str:
+        lines = self._gpu_lines()
+        for title, fields in self._sections().items():
+            lines += ["", f"{title}:", *(f"  {name:<14} {value}" for name, value in fields.items())]
         return "\n".join([*lines, "", f"Kernel cache: {self.cache_folder}"])
+
+    def _repr_html_(self) -> str:
+        machine = html_fields({"GPU": "; ".join(self._gpu_lines()), "kernel cache": self.cache_folder})
+        return "\n".join([machine, *(html_fields(fields, title) for title, fields in self._sections().items())])
+
+    def _gpu_lines(self) -> list[str]:
+        return [str(gpu) for gpu in self.gpus] or [f"No GPU: {self.no_gpu_reason}"]
+
+    def _sections(self) -> dict[str, dict[str, str]]:
+        # Why there is no GPU is said once, above, rather than beside each mode.
+        modes = {mode: str(can).removesuffix(f", but {self.no_gpu_reason}") for mode, can in self.modes.items()}
+        versions = {name: version or "not installed" for name, version in self.versions.items()}
+        return {f"Modes on {self.device}": modes, "Versions": versions}
 
 
 def capabilities(device: str = "auto") -> Capabilities:

@@ -1,9 +1,9 @@
 """Where the time goes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from itersolve.tables import table
+from itersolve.tables import html_table, table
 
 
 @dataclass(frozen=True)
@@ -28,15 +28,19 @@ class Profile:
     def __iter__(self) -> Iterator[StageTime]:
         return iter(self.stages)
 
-    def __str__(self) -> str:
-        rows = [("stage", "count", "time", "µs each", "share")]
+    def __repr__(self) -> str:
+        return table(self._cells())
+
+    def _repr_html_(self) -> str:
+        return html_table(self._cells())
+
+    def _cells(self) -> list[Sequence[str]]:
+        rows: list[Sequence[str]] = [("stage", "count", "time", "µs each", "share")]
         for stage in self.stages:
             each = f"{1e6 * stage.seconds / stage.count:,.1f}" if stage.count else "-"
             name = "".join(letter if letter.isprintable() else "?" for letter in stage.name)
             rows.append((name, f"{stage.count:,}", f"{1e3 * stage.seconds:,.3f} ms", each, f"{stage.share:.0%}"))
-        return table(rows)
-
-    __repr__ = __str__
+        return rows
 
 
 class Stopwatch:

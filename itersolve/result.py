@@ -1,15 +1,20 @@
-"""What a solve returns, and what to do when it fails."""
+"""What a solve returns."""
 
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+import math
+from collections import Counter
+from dataclasses import InitVar, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.plotting import new_axes
+from itersolve.plotting import draw_history
+from itersolve.tables import counted, html_fields, html_table
+
+_MOST_SYSTEMS_SHOWN = 10
 
 
 class Status(enum.Enum):
@@ -23,19 +28,22 @@ class Status(enum.Enum):
     INDEFINITE = 6
     NON_FINITE = 7
 
+    def __repr__(self) -> str:
+        return str(self)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
     """The outcome of a solve. It has the same fields whatever the options."""
 
-    x: Any = field(repr=False)
+    x: Any
     """The solution, in the array library, device and shape of `b`. Always finite, also after a failure."""
     converged: bool
     status: Status
     iterations: int
     residual: float
     """`‖b − A x‖₂`, recomputed from `x`."""
-    history: NDArray[np.float64] | None = field(repr=False)
+    history: NDArray[np.float64] | None
     """With `history=True`, the method's estimate of the residual norm after each iteration."""
     inconsistency: float
     """The norm of the part of `b` that lies in a given null space."""
@@ -45,27 +53,72 @@ class Result:
     device: str
     launches: int
     """Kernels, graphs or compiled calls that the host started."""
-    timings: dict[str, float] = field(repr=False)
+    timings: dict[str, float]
     """Seconds spent on `setup`, `compile` and `solve`. A solver reports its set-up with its first solve only."""
+    _way: InitVar[tuple[float, float]] = (math.nan, math.nan)  # the first residual and the tolerance; not a field
+
+    def __post_init__(self, _way: tuple[float, float]) -> None:
+        vars(self)["_way"] = _way
 
     def plot(self, ax: Any = None) -> Any:
-        """Draws the residual history, and returns the Matplotlib axes."""
+        """Draws the residual history and the tolerance, and returns the Matplotlib axes. Pass those to add another."""
         if self.history is None:
             raise ValueError("there is no history to plot: solve with history=True")
-        ax = ax or new_axes()
-        label = self.method + (f" + {self.preconditioner}" if self.preconditioner else "")
-        ax.semilogy(np.arange(1, len(self.history) + 1), self.history, label=label)
-        ax.set(xlabel="iteration", ylabel="residual norm")
-        ax.legend()
-        return ax
+        first_residual, tolerance = vars(self)["_way"]
+        label = self._algorithm + f": {self.status.name}" * (not self.converged)
+        label += ", residual 0" * (self.residual == 0)  # which the scale cannot show
+        return draw_history(ax, np.append(first_residual, self.history), self.residual, tolerance, label)
+
+    @property
+    def _algorithm(self) -> str:
+        return f"{self.method} + {self.preconditioner}" if self.preconditioner else self.method
+
+    @property
+    def _verdict(self) -> str:
+        return f"{self.status.name} after {counted(self.iterations, 'iteration')}"
+
+    def __repr__(self) -> str:
+        how = f"{self._algorithm} on {self.device}, {self.mode} mode"
+        return f"<Result: {self._verdict}, residual {self.residual:.2e}; {how}>"
+
+    def _repr_html_(self) -> str:
+        fields = {
+            "residual": f"{self.residual:.2e}",
+            **({"inconsistency": f"{self.inconsistency:.2e}"} if self.inconsistency else {}),
+            "method": self.method,
+            "preconditioner": self.preconditioner or "none",
+            "device": self.device,
+            "mode": self.mode,
+            "launches": f"{self.launches:,}",
+            "timings": ", ".join(f"{phase} {1e3 * seconds:,.2f} ms" for phase, seconds in self.timings.items()),
+        }
+        return html_fields(fields, self._verdict)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BatchResult:
     """The outcome of `solve_many`. Each field has one entry for each system, and all but `x` are NumPy arrays."""
 
-    x: Any = field(repr=False)
+    x: Any
     converged: NDArray[np.bool_]
     status: NDArray[Any]
     iterations: NDArray[np.int64]
     residual: NDArray[np.float64]
+
+    @property
+    def _verdict(self) -> str:
+        tally = Counter(self.status).most_common()
+        return ", ".join([counted(len(self.status), "system"), *(f"{n:,} {status.name}" for status, n in tally)])
+
+    def __repr__(self) -> str:
+        if not len(self.status):
+            return f"<BatchResult: {self._verdict}>"
+        worst = f"at most {counted(int(self.iterations.max()), 'iteration')}, residual {self.residual.max():.2e}"
+        return f"<BatchResult: {self._verdict}; {worst}>"
+
+    def _repr_html_(self) -> str:
+        rows = [("system", "status", "iterations", "residual")]
+        for k in np.argsort(self.converged, kind="stable")[:_MOST_SYSTEMS_SHOWN]:  # failures first
+            rows.append((str(k), self.status[k].name, f"{self.iterations[k]:,}", f"{self.residual[k]:.2e}"))
+        hidden = len(self.status) - _MOST_SYSTEMS_SHOWN
+        return html_table(rows, self._verdict, f"and {hidden:,} more" * (hidden > 0))

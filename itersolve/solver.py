@@ -265,6 +265,7 @@ def _result(attempt: Attempt, x: Any, outcomes: list[Outcome], timings: dict[str
         device=attempt.engine.device,
         launches=sum(outcome.launches for outcome in outcomes),
         timings=timings,
+        _way=(outcomes[0].first_residual, last.tolerance),
     )
 
 

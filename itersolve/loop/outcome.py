@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from itersolve.tables import counted
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
@@ -11,3 +13,8 @@ class Outcome:
     launches: int
     """Kernels or graphs that the host started."""
     mode: str
+
+    def __repr__(self) -> str:
+        ending = "stopped by a kernel" if self.stopped else "ended by maxiter"
+        launches = counted(self.launches, "launch", "launches")
+        return f"<Outcome: {ending} after {counted(self.iterations, 'iteration')}; {self.mode} mode, {launches}>"
