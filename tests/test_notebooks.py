@@ -1,0 +1,52 @@
+"""Each notebook runs on the CPU, and is committed with clean outputs."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("nbclient")
+pytest.importorskip("ipykernel")
+pytest.importorskip("matplotlib")
+
+import nbformat
+
+FOLDER = Path(__file__).resolve().parent.parent / "notebooks"
+each_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), ids=lambda path: path.stem)
+
+
+def execute(*arguments):
+    return subprocess.run([sys.executable, FOLDER / "execute.py", *arguments], capture_output=True, text=True)
+
+
+def check_outputs(path):
+    cells = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    outputs = [output for cell in cells for output in cell.outputs]
+    assert [cell.execution_count for cell in cells] == list(range(1, len(cells) + 1))
+    assert not any(cell.metadata for cell in cells)
+    assert not any(output.output_type == "error" or output.get("name") == "stderr" for output in outputs)
+    assert any("image/png" in output.get("data", ()) for output in outputs)
+    assert path.stat().st_size < 300_000
+
+
+@each_notebook
+def test_it_runs_without_a_gpu_and_without_warnings(path, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    run = execute(path, "--out", tmp_path)
+    assert (run.returncode, run.stderr) == (0, "")
+    check_outputs(tmp_path / path.name)
+
+
+@each_notebook
+def test_the_committed_outputs_are_clean(path):
+    check_outputs(path)
+
+
+def test_a_notebook_that_fails_is_reported_and_not_overwritten(tmp_path):
+    path = tmp_path / "broken.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")]), path)
+    before, run = path.read_text(), execute(path)
+    assert run.returncode == 1
+    assert "ZeroDivisionError" in run.stderr
+    assert path.read_text() == before
