@@ -57,12 +57,12 @@ def faults(notebook: NotebookNode) -> list[str]:
     return found + [f"it names the folder {folder}" for folder in folders if f"{folder}/" in words]
 
 
-def main() -> int:
+def main(words: list[str]) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("notebooks", nargs="*", type=Path, default=sorted(FOLDER.glob("*.ipynb")), help="default: all")
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="write them there rather than in place")
     parser.add_argument("--warm", action="store_true", help="first run all at once, only to fill the kernel cache")
-    arguments = parser.parse_args()
+    arguments = parser.parse_args(words)
     if missing := [path for path in arguments.notebooks if not path.is_file()]:
         parser.error(f"there is no notebook {missing[0]}")
     if arguments.out:
@@ -88,4 +88,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(sys.argv[1:]))

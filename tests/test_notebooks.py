@@ -1,7 +1,6 @@
 """Each notebook runs on the CPU, and is committed with clean outputs."""
 
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
@@ -17,7 +16,7 @@ each_notebook = pytest.mark.parametrize("path", sorted(FOLDER.glob("*.ipynb")), 
 
 
 def execute(*arguments):
-    return subprocess.run([sys.executable, FOLDER / "execute.py", *arguments], capture_output=True, text=True)
+    return runpy.run_path(FOLDER / "execute.py")["main"](list(map(str, arguments)))
 
 
 def check_outputs(path):
@@ -31,10 +30,9 @@ def check_outputs(path):
 
 
 @each_notebook
-def test_it_runs_without_a_gpu_and_without_warnings(path, tmp_path, monkeypatch):
+def test_it_runs_without_a_gpu_and_without_warnings(path, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    run = execute(path, "--out", tmp_path)
-    assert (run.returncode, run.stderr) == (0, "")
+    assert (execute(path, "--out", tmp_path), capfd.readouterr().err) == (0, "")
     check_outputs(tmp_path / path.name)
 
 
@@ -43,10 +41,10 @@ def test_the_committed_outputs_are_clean(path):
     check_outputs(path)
 
 
-def test_a_notebook_that_fails_is_reported_and_not_overwritten(tmp_path):
+def test_a_notebook_that_fails_is_reported_and_not_overwritten(tmp_path, capfd):
     path = tmp_path / "broken.ipynb"
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("1 / 0")]), path)
-    before, run = path.read_text(), execute(path)
-    assert run.returncode == 1
-    assert "ZeroDivisionError" in run.stderr
+    before = path.read_text()
+    assert execute(path) == 1
+    assert "ZeroDivisionError" in capfd.readouterr().err
     assert path.read_text() == before
