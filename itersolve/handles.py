@@ -222,7 +222,10 @@ _turns: weakref.WeakSet[Turn] = weakref.WeakSet()
 
 @atexit.register
 def _cancel_unfinished() -> None:
-    for handle in list(_unfinished):
+    handles = list(_unfinished)
+    for handle in handles:  # all at once, since one may be queued behind another
+        handle._cancellation.request()
+    for handle in handles:
         handle.cancel()
 
 

@@ -31,7 +31,7 @@ from judge import check, line, random_vector
 GRAPH_MODES = ("plain", "explicit", "captured", "conditional", "tail")
 MODES = (*GRAPH_MODES, "block", "grid")  # the last two are persistent
 ROWS, STEPS = 601, 3  # several blocks, of which the last is not full
-TEAM_RULES = {"block": (np.inf, team.BUSY_THREADS), "grid": (0, 8)}
+ONE_BLOCK_WORK = {"block": np.inf, "grid": 0}
 
 
 def scattered(n):
@@ -55,9 +55,9 @@ class OnDevice:
 
 
 def new_solver(A, mode, method):
-    if mode in TEAM_RULES:
-        team.ONE_BLOCK_WORK, team.BUSY_THREADS = TEAM_RULES[mode]
-    how = {"mode": "persistent"} if mode in TEAM_RULES else {"mode": mode, "unroll": 2}
+    if mode in ONE_BLOCK_WORK:  # a grid of about four blocks: each one that waits slows the sanitizer
+        team.ONE_BLOCK_WORK, team.BUSY_THREADS = ONE_BLOCK_WORK[mode], ROWS // 4
+    how = {"mode": "persistent"} if mode in ONE_BLOCK_WORK else {"mode": mode, "unroll": 2}
     return itersolve.Solver(A, method=method, M="jacobi", device="cuda", maxiter=STEPS, warn=False, **how)
 
 
@@ -125,7 +125,7 @@ def applies(case, mode):
 def fill_cache(modes, cases):
     """The graph modes share their kernels. A Loop's are never kept on disk."""
     graphs = [mode for mode in modes if mode in GRAPH_MODES]
-    groups = [[mode] for mode in modes if mode in TEAM_RULES] + [graphs] * bool(graphs)
+    groups = [[mode] for mode in modes if mode in ONE_BLOCK_WORK] + [graphs] * bool(graphs)
     jobs = [(case, group) for group in groups for case in cases if any(applies(case, mode) for mode in group)]
     commands = [[sys.executable, __file__, *group, "--cases", case] for case, group in jobs if case != "loop"]
     commands.sort(key=lambda command: command[-1] == "update")  # by then, most of its kernels are there
@@ -139,7 +139,7 @@ def main():
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--fill-cache", action="store_true")
     arguments = parser.parse_args()
-    modes = [part for mode in arguments.modes or MODES for part in (TEAM_RULES if mode == "persistent" else [mode])]
+    modes = [part for mode in arguments.modes or MODES for part in (ONE_BLOCK_WORK if mode == "persistent" else [mode])]
     if arguments.fill_cache:
         return fill_cache(modes, arguments.cases)
     for mode in modes:

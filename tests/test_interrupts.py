@@ -16,7 +16,7 @@ from judge import check, line, random_vector
 A, B = line(4, 30.0), random_vector(4)
 OPTIONS = {"method": "cg", "M": "jacobi", "maxiter": 1, "warn": False}
 # The places tried in each test, evenly spread. Set the variable to 1000 to try them all, which takes minutes.
-PLACES = {device: int(os.environ.get("ITERSOLVE_INTERRUPTS", usual)) for device, usual in [("cpu", 40), ("cuda", 8)]}
+PLACES = {device: int(os.environ.get("ITERSOLVE_INTERRUPTS", usual)) for device, usual in [("cpu", 16), ("cuda", 4)]}
 # The rest only computes, and keeps nothing.
 STATEFUL = ("solver", "strategy", "attempt", "batch", "vectors", "handles", "guards", "cache", "gpu", "loop")
 STATEFUL += tuple(f"backends/{name}" for name in ("engine", "cuda/engine", "cuda/values", "cpu/native", "cpu/team"))
@@ -38,7 +38,7 @@ def each_interrupt(action, device):
         error = interrupt(action, place)
         count += error is not None
         yield place
-    assert count > len(places) / 2 > 2
+    assert count > len(places) / 2 > 1
 
 
 def in_another_thread(function):

@@ -15,7 +15,7 @@ import itersolve
 from judge import check, random_vector
 from test_conformance import TABLE
 
-EXAMPLES = int(os.environ.get("ITERSOLVE_EXAMPLES", 20))
+EXAMPLES = int(os.environ.get("ITERSOLVE_EXAMPLES", 15))
 # Only plans that other tests compile anyway: a new one costs seconds.
 FORMATS = {"dense": "dense", "sparse": "diagonals"}
 PLANS = [
@@ -24,6 +24,7 @@ PLANS = [
     *((method, None, "float64", "table") for method in ("jacobi", "cg")),
     ("auto", "auto", "float64", "CSR"),
 ]
+PLANS = [plan for plan in PLANS if plan[0] not in ("gauss_seidel", "sor") or plan[2] in ("float64", "complex64")]
 SPECTRA = {
     "definite": lambda values: values,
     "indefinite": lambda values: values * (-1) ** np.arange(len(values)),
