@@ -101,8 +101,11 @@ class Strategy:
         first = self.attempt(0, self.latest.dtype)
         if first.takes_values and first.dtype == self.dtype:
             self._write_values(first, self.pattern, values, policy, stream)
-        else:
-            self.replace_system(self._with_values(values), self.pattern, policy)
+        elif np.isfinite((A := self._with_values(values)).values).all():
+            self.replace_system(A, self.pattern, policy)
+        else:  # nothing can be set up from these, and the next solve reports them
+            self._catch_up()
+            self._change_matrix_alone(first, A)
 
     @uninterrupted()
     def _write_values(self, first: Attempt, pattern: Pattern, values: Vector, policy: str, stream: int | None) -> None:
@@ -117,11 +120,15 @@ class Strategy:
             self._A = first.A
         self._keep_only(first)
 
-    @uninterrupted()
     def give_up_table(self, first: Attempt) -> None:
-        """Stores the same matrix as full diagonals from now on. The method and the preconditioner stay."""
+        """Stores the same matrix as full diagonals from now on."""
+        self._change_matrix_alone(first, self.A.without_table())
+
+    @uninterrupted()
+    def _change_matrix_alone(self, first: Attempt, A: System) -> None:
+        """The method and the preconditioner stay."""
         with self._timed():
-            first.update(first.prepare(self.A.without_table(), "keep"))
+            first.update(first.prepare(A, "keep"))
         self._A = first.A
         self._keep_only(first)
 

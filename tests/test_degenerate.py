@@ -90,3 +90,14 @@ def test_nan_in_a_batch_fails_only_its_own_system(card, to_device):
         for name, good in ("B", B), ("x0", B), ("values", A.data):
             given = {"B": np.array([B, B]), name: to_device(np.array([spoilt(good, np.nan), good]))}
             assert solver.solve_many(**given).status.tolist() == [Status.NON_FINITE, Status.CONVERGED]
+
+
+@pytest.mark.parametrize(("method", "M"), [("sor", None), ("chebyshev", None), *(("cg", M) for M in PRECONDITIONERS)])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_nan_in_values_that_the_host_sets_up_gives_non_finite(simulated, method, M):
+    with itersolve.Solver(A, method=method, M=M, device="cuda", mode="plain", warn=False) as solver:
+        for value in np.nan, np.inf:
+            solver.update(values=simulated.to_device(spoilt(A.data, value)))
+            check_non_finite(solver.solve(B))
+        solver.update(values=simulated.to_device(A.data))
+        assert solver.solve(B, rtol=0.01).converged
