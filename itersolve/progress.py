@@ -2,13 +2,14 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeVar
 
 from itersolve.attempt import Attempt
 from itersolve.errors import Error
 
+T = TypeVar("T")
 _LOOKS_A_SECOND = 8
 
 
@@ -36,37 +37,34 @@ class Standing(NamedTuple):
         return (first - now) / (first - last)
 
     def __str__(self) -> str:
-        return f"residual {self.residual:.1e} → {self.tolerance:.1e}, iteration {self.iterations:,}"
+        return f"residual {self.residual:.1e} to {self.tolerance:.1e}, iteration {self.iterations:,}"
 
 
-@contextmanager
-def progress_bar(attempt: Callable[[], Attempt]) -> Iterator[None]:
-    """On standard error, if that is a terminal or a notebook. It is gone again when the solve ends."""
+def with_progress_bar(finish: Callable[[], T], attempt: Callable[[], Attempt]) -> T:
+    """It goes on standard error, if that is a terminal or a notebook, and is gone again when the solve ends."""
+    if sys.stderr is None or not (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")):
+        return finish()
     from rich.console import Console
     from rich.live import Live
+
+    with Live(
+        console=Console(stderr=True, force_jupyter=False, force_terminal=True, markup=False),
+        get_renderable=lambda: _draw(attempt()),
+        refresh_per_second=_LOOKS_A_SECOND,
+        transient=True,
+        redirect_stdout=False,
+        redirect_stderr=False,
+    ):
+        return finish()
+
+
+def _draw(attempt: Attempt) -> Any:
     from rich.progress_bar import ProgressBar
     from rich.table import Table
 
-    def draw() -> Any:
-        standing = Standing()
-        with suppress(Error):  # the solve itself reports it
-            standing = Standing.of(attempt()) if started else standing
-        line = Table.grid(padding=(0, 1))
-        bar = ProgressBar(total=1, completed=standing.fraction, width=24)
-        line.add_row(attempt().choice.method.name, bar, f"{standing.fraction:4.0%}", str(standing))
-        return line
-
-    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
-    console = Console(stderr=True, force_jupyter=False, force_terminal=in_notebook or None, markup=False)
-    if not console.is_terminal:
-        yield
-        return
-    started = False  # Live draws once as it is made, when there is nothing to see yet
-    options = {"transient": True, "redirect_stdout": False, "redirect_stderr": False}
-    live = Live(console=console, get_renderable=draw, refresh_per_second=_LOOKS_A_SECOND, **options)
-    started = True
-    live.start()
-    try:
-        yield
-    finally:
-        live.stop()
+    line = Table.grid(padding=(0, 1))
+    with suppress(Error):  # the solve itself reports it
+        if (standing := Standing.of(attempt)).iterations:
+            bar = ProgressBar(total=1, completed=standing.fraction, width=20)
+            line.add_row(attempt.choice.method.name, bar, f"{standing.fraction:4.0%}", str(standing))
+    return line

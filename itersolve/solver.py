@@ -26,6 +26,7 @@ from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
 from itersolve.operators.system import System
 from itersolve.profiles import Profile, Stopwatch
+from itersolve.progress import with_progress_bar
 from itersolve.result import BatchResult, Result, Status
 from itersolve.strategy import Strategy
 from itersolve.target import choose_target, cpu_answers_sooner
@@ -51,6 +52,7 @@ class Solver:
         mode: str = "auto",
         unroll: int | str = "auto",
         history: bool = False,
+        progress: bool = False,
         warn: bool = True,
         stream: Any = None,
         _expecting: tuple[Any, ...] = (),  # right-hand sides that decide the type and the device
@@ -59,7 +61,7 @@ class Solver:
         started = time.perf_counter()
         self._limits = _checked_limits(rtol, atol, maxiter)
         self._history, self._warn = check_flag("history", history), check_flag("warn", warn)
-        self._stream = stream
+        self._stream, self._progress = stream, check_flag("progress", progress)
         stream_handle(stream)
         hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
         given = on_host(A, "A")
@@ -229,7 +231,7 @@ class Solver:
             finish = strategy.start(request, cancellation)
 
             def complete() -> Result:
-                outcomes = finish()
+                outcomes = with_progress_bar(finish, lambda: strategy.latest) if self._progress else finish()
                 timings, strategy.unreported = strategy.unreported, {"setup": 0.0, "compile": 0.0}
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 result = _result(strategy.latest, as_given(request.x, b) if out is None else out, outcomes, timings)
@@ -295,6 +297,7 @@ def solve(
     mode: str = "auto",
     unroll: int | str = "auto",
     history: bool = False,
+    progress: bool = False,
     warn: bool = True,
     stream: Any = None,
 ) -> Result:
@@ -316,6 +319,7 @@ def solve(
         mode: How the loop is driven. `capabilities()` lists the modes that can run here.
         unroll: The iterations in one graph.
         history: Whether to keep the residual estimate of each iteration.
+        progress: Whether to show a progress bar on standard error, if that is a terminal or a notebook.
         warn: Whether a failed solve gives a `ConvergenceWarning`.
         stream: A CuPy, PyTorch, Numba or `cuda.core` stream, or a handle. The solve follows what is queued on it.
     """

@@ -125,6 +125,8 @@ def test_flags_reach_the_library(run, monkeypatch):
     assert A.dtype == b.dtype == x0.dtype == np.complex64
     assert (A.toarray().tolist(), b.tolist()) == ([[4, 1], [1, 3]], [2, -5])
     assert received == {
+        "nullspace": None,
+        "progress": True,
         "method": "gmres",
         "M": None,
         "rtol": 1e-3,
@@ -209,3 +211,11 @@ def test_the_module_runs_as_a_program(tmp_path):
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (process.returncode, process.stdout, process.stderr.count("\n")) == (2, "", 1)
     assert "absent.mtx" in process.stderr
+
+
+@pytest.mark.parametrize("given", ["constant", "null.txt"])
+def test_a_singular_system_takes_its_nullspace(run, given):
+    Path("a.mtx").write_text("%%MatrixMarket matrix array real general\n2 2\n1\n-1\n-1\n1\n")
+    Path("null.txt").write_text("3\n3\n")
+    assert run(f"solve a.mtx --rhs b.csv --out x.npy --nullspace {given} {CG}").status == 0
+    np.testing.assert_allclose(np.load("x.npy"), [1.75, -1.75])

@@ -15,7 +15,7 @@ LAYERS = [
     "cli",
     "comparison machine io gallery scipy",
     "solver",
-    "batch vectors",
+    "batch vectors progress",
     "strategy",
     "attempt advice",
     "choice target",

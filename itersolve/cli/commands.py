@@ -10,7 +10,7 @@ from typer import Argument, Option
 import itersolve
 from itersolve.checks import check_integer
 from itersolve.cli import plots, report
-from itersolve.cli.problem import Precision, load_problem
+from itersolve.cli.problem import Precision, load_nullspace, load_problem
 from itersolve.io import check_writable, write_vector
 from itersolve.loop.modes import MAX_UNROLL
 
@@ -40,6 +40,9 @@ class _SystemCommand:
     hermitian: Annotated[
         bool | None, Option("--hermitian/--no-hermitian", help="Whether A is Hermitian.", show_default="detected")
     ] = None
+    nullspace: Annotated[
+        str | None, Option(metavar="constant|FILE", help="A vector that a singular A maps to zero.", show_default=False)
+    ] = None
     dtype: Annotated[Precision | None, Option(help="Cast A, b and x0.", show_default="as read")] = None
     device: Annotated[str, Option(help="cpu, cuda, or one card such as cuda:1.")] = "auto"
     unroll: Annotated[str, Option(metavar="COUNT", help="Iterations in one graph.")] = "auto"
@@ -67,6 +70,7 @@ class _SystemCommand:
             "atol": self.atol,
             "maxiter": self.maxiter,
             "hermitian": self.hermitian,
+            "nullspace": None if self.nullspace is None else load_nullspace(self.nullspace),
             "device": self.device,
             "unroll": unroll,
             "history": self.history,
@@ -91,11 +95,12 @@ class Solve(_SystemCommand):
     """Solve one system. Exits with 0 if it converged, 1 if not, and 2 for bad input."""
 
     mode: Annotated[str, Option(help=f"How the loop is run: {_MODES}.")] = "auto"
+    progress: Annotated[bool, Option(help="Show a progress bar, if standard error is a terminal.")] = True
 
     def run(self) -> int:
         arguments = self._arguments()
         arguments["history"] |= self.plot is not None
-        result = itersolve.solve(**arguments, mode=self.mode)
+        result = itersolve.solve(**arguments, mode=self.mode, progress=self.progress)
         self._save(result.x, result)
         if self.as_json:
             report.print_json(result)

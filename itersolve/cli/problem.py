@@ -43,6 +43,10 @@ def load_problem(
     return A, load_vector(rhs) if rhs else A @ np.ones(rows, A.dtype), load_vector(x0) if x0 else None
 
 
+def load_nullspace(given: str) -> Any:
+    return given if given == "constant" else read_vector(Path(given))
+
+
 def _load_matrix(matrix: str, dtype: Precision | None) -> Any:
     specification = _SPECIFICATION.fullmatch(matrix)
     if os.path.exists(matrix) or not (specification or matrix in gallery.__all__):
