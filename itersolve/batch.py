@@ -32,7 +32,7 @@ def solve_batch(strategy: Strategy, request: Request, values: Vector | None, can
     if _suits_blocks(strategy, attempt, count, values):
         if values is not None and attempt.has_table:
             strategy.give_up_table(attempt)  # the systems share a kernel, and each has rows of its own
-        codes, iterations, residual = _solve_in_blocks(strategy, attempt, request, values)
+        codes, iterations, residual = _solve_in_blocks(strategy, attempt, request, values, cancellation)
         gives_way = np.isin(codes, [status.value for status in attempt.choice.gives_way_after])
         left = np.flatnonzero(gives_way & (iterations < request.limits["maxiter"]) & np.isfinite(residual)).tolist()
         request = replace(request, x0=request.x)
@@ -97,7 +97,7 @@ def _suits_blocks(strategy: Strategy, attempt: Attempt, count: int, values: Vect
 
 
 def _solve_in_blocks(
-    strategy: Strategy, attempt: Attempt, request: Request, values: Vector | None
+    strategy: Strategy, attempt: Attempt, request: Request, values: Vector | None, cancellation: Cancellation
 ) -> tuple[Any, Any, Any]:
     engine, count, n, dtype = attempt.engine, request.b.shape[0], strategy.rows, attempt.dtype
     assert isinstance(engine, CudaEngine)
@@ -131,7 +131,7 @@ def _solve_in_blocks(
         engine.reset(request.limits | {"pause_at": NEVER})
         engine.words[PHASE_WORD] = plan.phase("check")
         batch = attempt.batch({key: size for key, (_, size) in own.items()})
-        words = batch.run(count, {key: address for key, (address, _) in own.items()}, held)
+        words = batch.run(count, {key: address for key, (address, _) in own.items()}, held, cancellation)
         if not isinstance(request.x, DeviceArray):
             read_into(stream, solutions, dtype, request.x)
     status, iterations, residual = (

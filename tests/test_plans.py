@@ -97,3 +97,9 @@ def test_the_levels_of_multigrid_share_their_kernels():
     (few_stages, few_kernels), (many_stages, many_kernels) = count(40), count(360)
     assert many_stages >= few_stages + 20
     assert many_kernels <= few_kernels + 2
+
+
+def test_chebyshevs_kernels_do_not_depend_on_its_bounds():
+    solvers = [itersolve.Solver(A, method=methods.Chebyshev((low, 8)), device="cpu") for low in (0.1, 0.3)]
+    first, second = (solver.explain().partition("\n# ")[2] for solver in solvers)
+    assert first == second != ""

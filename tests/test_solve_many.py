@@ -1,5 +1,8 @@
 """Many systems at once, each with its own verdict."""
 
+import threading
+from concurrent.futures import CancelledError
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -159,3 +162,12 @@ def test_the_kernels_compile(simulated, cubin, monkeypatch, dtype):
 
 
 REAL = {"kernel_code": kernels.kernel_code, "wrapper_code": kernels.wrapper_code}
+
+
+@pytest.mark.gpu
+def test_close_cancels_a_batch_in_blocks():
+    solver, B = itersolve.Solver(line(10_000), method="jacobi", device="cuda", warn=False), np.ones((3, 10_000))
+    solver.solve_many(B, maxiter=1)
+    threading.Timer(0.3, solver.close).start()
+    with pytest.raises(CancelledError):
+        solver.solve_many(B, maxiter=10**12, rtol=0)

@@ -18,7 +18,8 @@ HIGHEST_DEGREE = 64
 
 def next_weights(weight: Value, centre: Value, half_width: Value) -> tuple[Value, Value]:
     """The next weight and momentum of `step = momentum * step + 2 * weight * M r`. The first weight is 1/centre."""
-    following = 1 / (2 * centre - half_width * (half_width * weight))
+    # Each operation has `weight` in it. NumPy would turn `2 * centre` into a number, which is compiled in.
+    following = 1 / (centre + (centre - half_width * (half_width * weight)))
     return following, (half_width * following) * (half_width * weight)
 
 

@@ -16,6 +16,7 @@ from itersolve.gpu.kernels import KernelSource, load_kernel, load_wrapper
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import DeviceMemory, MappedWords
 from itersolve.gpu.signatures import Pointer
+from itersolve.handles import Cancellation
 from itersolve.program.nodes import INT
 from itersolve.program.plan import PHASE_WORD
 
@@ -128,7 +129,9 @@ class Batch:
         kernel += indent(["for system in range(cuda.blockIdx.x, systems, cuda.gridDim.x):", *indent(system)])
         return "\n".join([*functions, *kernel, ""])
 
-    def run(self, systems: int, own: Mapping[Any, int], held: ExitStack) -> NDArray[np.int64]:
+    def run(
+        self, systems: int, own: Mapping[Any, int], held: ExitStack, cancellation: Cancellation
+    ) -> NDArray[np.int64]:
         """Starts every system from the engine's scalars, and returns each one's at the end. `own` gives addresses."""
         engine, stream = self._engine, self._engine.stream
         types = [Pointer(parameter.dtype) for _, parameter in self._memory.values()]
@@ -156,12 +159,16 @@ class Batch:
                 )
         arguments = (systems, cancel.address, *addresses, *self._sizes)
         try:
+            cancellation.reach(lambda: cancel.words.fill(1))
             Launch("solve_many", kernel, (grid, 1, 1), (self._block, 1, 1), arguments).enqueue(stream)
             stream.wait("solving a batch")
         except KeyboardInterrupt:
             cancel.words[0] = 1
             stream.wait("stopping a batch")
             raise
+        finally:
+            cancellation.reach(None)
+        cancellation.check()
         stream.copy(words.ctypes.data, scalars.address, words.nbytes)
         stream.wait("reading a batch's outcomes")
         return words
