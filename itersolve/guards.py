@@ -31,6 +31,7 @@ def uninterrupted(unless_repeated: bool = False) -> Iterator[None]:
     def put_off(number: int, frame: Any) -> None:
         if frames and unless_repeated:
             handler(number, frames.pop())
+            handler(number, frame)  # an enclosing block must see both
         else:
             frames.append(frame)
 

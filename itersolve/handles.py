@@ -122,11 +122,14 @@ class Turn:
         self._refusal: str | None = None
         self._current: Cancellation | None = None
         self._in_call = self._changing = False
-        self._submitted: tuple[threading.Thread, _Ending] | None = None  # not the handle, which holds its result
+        self._submitted: _Ending | None = None  # not the handle, which holds its result
+        self._completing: threading.Thread | None = None
         _turns.add(self)
 
     def run(self, start: Start[T], abort: Callable[[], None]) -> T:
         """`start` queues the work, and returns a function that waits for its outcome. `abort` follows a failure."""
+        if self._completing is not None:  # before the lock, whose holder may be waiting for that thread
+            self._refuse_if(self._completing is threading.current_thread())
         with self._lock:
             cancellation = self._wait_for_turn()
             try:
@@ -144,15 +147,18 @@ class Turn:
 
         def hand_over(complete: Callable[[], T], cancellation: Cancellation) -> Handle[T]:
             def complete_or_abort() -> T:
+                self._completing = threading.current_thread()
                 try:
                     return complete()
                 except BaseException:
                     abort()
                     raise
+                finally:
+                    self._completing = None
 
             with uninterrupted():
                 handles.append(handle := Handle(complete_or_abort, cancellation))
-                self._submitted = handle._thread, handle._ending
+                self._submitted = handle._ending
             return handle
 
         def start_here(cancellation: Cancellation) -> Callable[[], Handle[T]]:
@@ -183,6 +189,7 @@ class Turn:
         self._refusal = f"this {self._owner} is closed"
         if self._current is not None:
             self._current.request()
+        self._refuse_if(self._completing is threading.current_thread())
         with self._lock:
             self._wait_until_idle()
             with uninterrupted():
@@ -200,11 +207,14 @@ class Turn:
         return cancellation
 
     def _wait_until_idle(self) -> None:
-        if self._in_call or (self._submitted is not None and self._submitted[0] is threading.current_thread()):
-            raise ValueError(f"this {self._owner} is in the middle of the call that this one came from: use another")
+        self._refuse_if(self._in_call)
         if self._submitted is not None:
-            self._submitted[1].wait()
+            self._submitted.wait()
             self._submitted = None
+
+    def _refuse_if(self, is_nested: bool) -> None:
+        if is_nested:
+            raise ValueError(f"this {self._owner} is in the middle of the call that this one came from: use another")
 
     def _forget_other_threads(self) -> None:
         if self._lock.acquire(blocking=False):
@@ -213,7 +223,7 @@ class Turn:
             self._lock, self._in_call = threading.RLock(), False
             if self._changing:
                 self._refusal = f"another thread was changing this {self._owner} when the process forked: make another"
-        self._current = self._submitted = None
+        self._current = self._submitted = self._completing = None
 
 
 _unfinished: set[Handle[Any]] = set()

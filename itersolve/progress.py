@@ -1,16 +1,19 @@
 """A bar that shows the residual's way to the tolerance. It looks at the solver's scalars, and never halts the loop."""
 
 import math
+import shutil
 import sys
+import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from itersolve.attempt import Attempt
 from itersolve.errors import Error
+from itersolve.methods.cycle import RUNNING
 
 T = TypeVar("T")
-_LOOKS_A_SECOND = 8
+_SECONDS_A_LOOK, _BAR_WIDTH = 0.15, 12
 
 
 class Standing(NamedTuple):
@@ -23,8 +26,8 @@ class Standing(NamedTuple):
     @classmethod
     def of(cls, attempt: Attempt) -> "Standing":
         names = "iterations", "maxiter", "first_norm", "estimate", "scale", "tolerance"
-        iterations, maxiter, first, estimate, scale, tolerance = attempt.engine.peek(*names)
-        return cls(iterations, maxiter, first, estimate * scale, tolerance)
+        iterations, maxiter, first, estimate, scale, tolerance, status = attempt.engine.peek(*names, "status")
+        return cls(iterations, maxiter, first, scale * (estimate if status == RUNNING else 1), tolerance)
 
     @property
     def fraction(self) -> float:
@@ -37,34 +40,34 @@ class Standing(NamedTuple):
         return (first - now) / (first - last)
 
     def __str__(self) -> str:
-        return f"residual {self.residual:.1e} to {self.tolerance:.1e}, iteration {self.iterations:,}"
+        bar = f"[{'#' * int(_BAR_WIDTH * self.fraction):{_BAR_WIDTH}}] {self.fraction:4.0%}"
+        return f"{bar} residual {self.residual:.1e} to {self.tolerance:.1e}, step {self.iterations:,}"
 
 
 def with_progress_bar(finish: Callable[[], T], attempt: Callable[[], Attempt]) -> T:
-    """It goes on standard error, if that is a terminal or a notebook, and is gone again when the solve ends."""
+    """It goes on standard error, if that is a terminal or a notebook. A short solve shows nothing."""
     if sys.stderr is None or not (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")):
         return finish()
-    from rich.console import Console
-    from rich.live import Live
-
-    with Live(
-        console=Console(stderr=True, force_jupyter=False, force_terminal=True, markup=False),
-        get_renderable=lambda: _draw(attempt()),
-        refresh_per_second=_LOOKS_A_SECOND,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    ):
+    finished = threading.Event()
+    drawing = threading.Thread(target=_draw_until, args=(finished, attempt), name="itersolve progress", daemon=True)
+    drawing.start()
+    try:
         return finish()
+    except BaseException:
+        attempt().abort()  # so that stopping does not wait for the bar
+        raise
+    finally:
+        finished.set()
+        drawing.join()
 
 
-def _draw(attempt: Attempt) -> Any:
-    from rich.progress_bar import ProgressBar
-    from rich.table import Table
-
-    line = Table.grid(padding=(0, 1))
-    with suppress(Error):  # the solve itself reports it
-        if (standing := Standing.of(attempt)).iterations:
-            bar = ProgressBar(total=1, completed=standing.fraction, width=20)
-            line.add_row(attempt.choice.method.name, bar, f"{standing.fraction:4.0%}", str(standing))
-    return line
+def _draw_until(finished: threading.Event, attempt: Callable[[], Attempt]) -> None:
+    """With carriage returns alone: Rich's live display moves and hides the cursor, which a notebook cannot follow."""
+    width = 0
+    with suppress(Error, OSError, ValueError):  # the solve reports CUDA's errors, and needs no terminal
+        while not finished.wait(_SECONDS_A_LOOK):
+            line = f"{attempt().choice.method.name} {Standing.of(attempt())}"[: shutil.get_terminal_size().columns - 1]
+            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+            width = len(line)
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)

@@ -79,7 +79,8 @@ class Result:
 
     def __repr__(self) -> str:
         how = f"{self._algorithm} on {self.device}, {self.mode} mode"
-        return f"<Result: {self._verdict}, residual {self.residual:.2e}; {how}>"
+        left_out = f", inconsistency {self.inconsistency:.2e}" * bool(self.inconsistency)
+        return f"<Result: {self._verdict}, residual {self.residual:.2e}{left_out}; {how}>"
 
     def _repr_html_(self) -> str:
         fields = {

@@ -217,5 +217,8 @@ def test_the_module_runs_as_a_program(tmp_path):
 def test_a_singular_system_takes_its_nullspace(run, given):
     Path("a.mtx").write_text("%%MatrixMarket matrix array real general\n2 2\n1\n-1\n-1\n1\n")
     Path("null.txt").write_text("3\n3\n")
-    assert run(f"solve a.mtx --rhs b.csv --out x.npy --nullspace {given} {CG}").status == 0
+    outcome = run(f"solve a.mtx --rhs b.csv --out x.npy --nullspace {given} {CG}")
+    assert outcome.status == 0
+    assert f"inconsistency   {3 / 2**0.5:.3e}" in outcome.out
+    assert "would overwrite the null space" in run("solve a.mtx --nullspace null.txt --out null.txt").err
     np.testing.assert_allclose(np.load("x.npy"), [1.75, -1.75])

@@ -11,6 +11,7 @@ import pytest
 import itersolve
 from interrupts import interrupt, places_in
 from itersolve import cache
+from itersolve.guards import uninterrupted
 from judge import check, line, random_vector
 
 A, B = line(4, 30.0), random_vector(4)
@@ -138,3 +139,12 @@ def test_inside_numbas_compiler(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         itersolve.solve(operator, B, method="cg", device="cpu")
     np.testing.assert_allclose(itersolve.solve(operator, B, method="cg", device="cpu").x, B / 2)
+
+
+def test_a_second_ctrl_c_passes_through_nested_guards():
+    reached = []
+    with pytest.raises(KeyboardInterrupt), uninterrupted(unless_repeated=True), uninterrupted(unless_repeated=True):
+        for press in range(4):
+            reached.append(press)
+            signal.raise_signal(signal.SIGINT)
+    assert reached == [0, 1]

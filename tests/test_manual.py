@@ -33,6 +33,7 @@ def run_python(code, tmp_path, **variables):
     """A page's blocks build on each other, so they run as one program."""
     (program := tmp_path / "page.py").write_text("\n".join(code), "utf-8")
     command = [sys.executable, "-W", "error::UserWarning:__main__", program]
+    variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path])
     done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
 

@@ -1,6 +1,5 @@
 """The progress bar."""
 
-import os
 import re
 import sys
 
@@ -8,9 +7,12 @@ import numpy as np
 import pytest
 
 import itersolve
+from itersolve import progress
 from itersolve.cli import main
 from itersolve.progress import Standing
 from judge import line
+
+LONG_SOLVE = ["solve", "poisson2d:80", "--method", "jacobi", "--device", "cpu"]
 
 
 @pytest.mark.parametrize(
@@ -24,7 +26,7 @@ def test_it_counts_digits_or_else_iterations(residual, tolerance, fraction):
 @pytest.fixture
 def terminal(monkeypatch, capsys):
     """Makes what `capsys` catches look like a terminal."""
-    monkeypatch.setattr(os, "environ", {k: v for k, v in os.environ.items() if "COLOR" not in k} | {"TERM": "xterm"})
+    monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setattr(type(sys.stderr), "isatty", lambda self: True)
 
 
@@ -37,9 +39,7 @@ def test_it_moves_during_a_solve_that_the_host_never_halts(where, terminal, caps
                 break
             with pytest.raises(TimeoutError):
                 handle.result(timeout=0.1)
-            counts |= set(
-                re.findall(r"jacobi .*% residual \S+ to 4.5e-299, iteration ([\d,]+)", capsys.readouterr().err)
-            )
+            counts |= set(re.findall(r"jacobi .*% residual \S+ to 4.5e-299, step ([\d,]+)", capsys.readouterr().err))
         assert handle.cancel()
         assert len(counts) >= 3
         watched = solver.solve(b, maxiter=50)
@@ -47,19 +47,21 @@ def test_it_moves_during_a_solve_that_the_host_never_halts(where, terminal, caps
     assert (watched.launches, watched.x.tobytes()) == (unwatched.launches, unwatched.x.tobytes())
 
 
-def test_it_can_read_a_gpus_scalars(card, terminal, capsys):
-    result = itersolve.solve(line(4, 9.0), np.ones(4), method="jacobi", rtol=0.01, device="cuda", progress=True)
-    assert f"iteration {result.iterations}" in capsys.readouterr().err
+def test_it_can_read_a_gpus_scalars(card):
+    with itersolve.Solver(line(4, 9.0), method="jacobi", rtol=0.01, maxiter=9, device="cuda") as solver:
+        result, standing = solver.solve(np.ones(4)), Standing.of(solver._strategy.latest)
+    assert standing == pytest.approx((result.iterations, 9, 2, result.residual, 0.02))
 
 
 @pytest.mark.parametrize(("flags", "shown"), [([], True), (["--no-progress"], False)])
-def test_the_command_shows_it_in_a_terminal(terminal, capsys, flags, shown):
-    assert main(["solve", "poisson2d:9", "--device", "cpu", "--json", *flags]) == 0
+def test_the_command_shows_it_in_a_terminal_and_wipes_it(terminal, capsys, monkeypatch, flags, shown):
+    monkeypatch.setattr(progress, "_SECONDS_A_LOOK", 0.001)
+    assert main([*LONG_SOLVE, "--json", *flags]) == 0
     out, err = capsys.readouterr()
-    assert ("100%" in err, out.count("\n"), out[0]) == (shown, 1, "{")
+    assert ("% residual" in err, err.endswith(" \r"), out.count("\n"), out[0]) == (shown, shown, 1, "{")
 
 
 def test_it_is_silent_in_a_pipe(capsys, monkeypatch):
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    assert main(["solve", "poisson2d:9", "--device", "cpu"]) == 0
+    monkeypatch.setattr(progress, "_SECONDS_A_LOOK", 0.001)
+    assert main(LONG_SOLVE) == 0
     assert capsys.readouterr().err == ""

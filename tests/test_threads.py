@@ -216,3 +216,17 @@ def test_a_fork_while_other_threads_compile_solve_and_update():
 @pytest.mark.gpu
 def test_exit_with_work_queued_in_every_mode():
     run(QUEUED)
+
+
+def test_a_call_from_within_a_submitted_solve_is_refused_while_another_thread_waits():
+    def matvec(x, out):
+        time.sleep(0.2)  # by now close() holds the lock
+        solver.explain()
+
+    solver = itersolve.Solver(itersolve.Operator.from_matvec(matvec, 4), method="cg", device="cpu")
+    handle = solver.submit(np.ones(4))
+    time.sleep(0.05)
+    (closing := threading.Thread(target=solver.close, daemon=True)).start()
+    closing.join(10)
+    assert not closing.is_alive()
+    assert handle.done()

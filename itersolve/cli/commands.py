@@ -79,7 +79,8 @@ class _SystemCommand:
 
     def _refuse_to_overwrite_the_system(self, out: Path) -> None:
         # --x0 is left out: writing over it is how a solve is continued.
-        for role, source in ("matrix", Path(self.matrix)), ("right-hand side", self.rhs):
+        null = None if self.nullspace in (None, "constant") else Path(str(self.nullspace))
+        for role, source in ("matrix", Path(self.matrix)), ("right-hand side", self.rhs), ("null space", null):
             if source and out.exists() and source.exists() and out.samefile(source):
                 raise ValueError(f"--out {out} would overwrite the {role}")
 

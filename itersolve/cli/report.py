@@ -57,11 +57,14 @@ def print_result(result: Result, b: NDArray[Any], with_history: bool) -> None:
         "preconditioner": result.preconditioner or "none",
         "iterations": str(result.iterations),
         "residual": f"{result.residual:.3e}{relative}",
+        "inconsistency": f"{result.inconsistency:.3e} (the part of b in the null space, which is left out)",
         "device": result.device,
         "mode": result.mode,
         "launches": str(result.launches),
         "time": ", ".join(f"{phase} {seconds:.3g} s" for phase, seconds in result.timings.items()),
     }
+    if not result.inconsistency:
+        del lines["inconsistency"]
     table = Table.grid(padding=(0, 2))
     for label, value in lines.items():
         table.add_row(Text(label, style="dim"), value)
