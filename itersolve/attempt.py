@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from itersolve.backends.cuda.batch import Batch
 from itersolve.backends.cuda.engine import CudaEngine
 from itersolve.backends.cuda.values import Destination, Tiles, ValueWriter
-from itersolve.backends.engine import Vector
 from itersolve.backends.explain import explain
 from itersolve.choice import Choice
-from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.transfer import compact_view, read_into
 from itersolve.handles import Cancellation
 from itersolve.methods.cycle import HISTORY_SIZE, RUNNING, Answer, Cycle

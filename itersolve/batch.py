@@ -12,11 +12,10 @@ from itersolve.backends.cuda.batch import fits_in_blocks
 from itersolve.backends.cuda.engine import CudaEngine
 from itersolve.backends.cuda.values import Destination
 from itersolve.backends.stage_writer import Copy
-from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import as_host, compact_view, copy_in, from_host, read_into
 from itersolve.handles import Cancellation
-from itersolve.operators.inputs import Vector
 from itersolve.program.plan import PHASE_WORD
 from itersolve.result import BatchResult, Status
 from itersolve.strategy import Strategy

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from itersolve.tables import html_table, table
+from itersolve.tables import html_table, printable, table
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Profile:
         rows: list[Sequence[str]] = [("stage", "count", "time", "µs each", "share")]
         for stage in self.stages:
             each = f"{1e6 * stage.seconds / stage.count:,.1f}" if stage.count else "-"
-            name = "".join(letter if letter.isprintable() else "?" for letter in stage.name)
+            name = printable(stage.name)
             rows.append((name, f"{stage.count:,}", f"{1e3 * stage.seconds:,.3f} ms", each, f"{stage.share:.0%}"))
         return rows
 

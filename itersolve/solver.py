@@ -15,13 +15,13 @@ from itersolve.advice import warn_of_failure, warn_of_failures
 from itersolve.attempt import NEVER, Attempt, Outcome, Progress, Request
 from itersolve.batch import solve_batch
 from itersolve.checks import check_flag, check_integer, check_name, check_real
-from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.stream import stream_handle
 from itersolve.handles import Cancellation, Handle, Start, Turn
 from itersolve.operators.changes import changed_system, check_fits, promoted
 from itersolve.operators.foreign import matrix_device, on_host
 from itersolve.operators.function import Operator, OperatorSystem, as_system
-from itersolve.operators.inputs import Vector, checked_array, checked_vector
+from itersolve.operators.inputs import checked_array, checked_vector
 from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
 from itersolve.operators.system import System

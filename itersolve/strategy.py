@@ -12,11 +12,11 @@ import numpy as np
 from itersolve import cache
 from itersolve.attempt import Attempt, Outcome, Request
 from itersolve.choice import checked_preconditioner, choose
-from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.transfer import as_host
 from itersolve.guards import uninterrupted
 from itersolve.handles import Cancellation
-from itersolve.operators.inputs import Vector, working_dtype
+from itersolve.operators.inputs import working_dtype
 from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
 from itersolve.operators.system import System

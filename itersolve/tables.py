@@ -4,6 +4,11 @@ from collections.abc import Mapping, Sequence
 from html import escape
 
 
+def printable(text: str) -> str:
+    """With "?" for whatever could steer a terminal or break a line."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
 def counted(number: int, one: str, several: str | None = None) -> str:
     return f"{number:,} {one if number == 1 else several or one + 's'}"
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.gpu.arrays import DeviceArray, is_device_array, library_of, refuse_gradients
+from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array, library_of, refuse_gradients
 from itersolve.graph.operands import view_of
-from itersolve.operators.inputs import Vector, checked_vector
+from itersolve.operators.inputs import checked_vector
 from itersolve.strategy import Strategy
 
 

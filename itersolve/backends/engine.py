@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 
 from itersolve.backends.stage_writer import Copy, StageWriter
 from itersolve.errors import Error
-from itersolve.gpu.arrays import DeviceArray, new_cupy_array
+from itersolve.gpu.arrays import DeviceArray, Vector, new_cupy_array
 from itersolve.handles import Cancellation
 from itersolve.profiles import Stopwatch
 from itersolve.program.opaque import Opaque
 from itersolve.program.plan import Plan, Stage
 from itersolve.program.workspace import Workspace
 
-Vector = NDArray[Any] | DeviceArray
 Inputs = Mapping[str, Vector | None]
 
 

@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from itersolve.gpu import driver
 from itersolve.gpu.device import get_device
@@ -119,6 +120,9 @@ class DeviceArray:
 
         with get_device(self.device_index or 0).context:  # Numba allocates in the current one
             return cuda.device_array(shape, dtype)
+
+
+Vector = NDArray[Any] | DeviceArray  # on the host or on a GPU
 
 
 def new_cupy_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:

@@ -19,6 +19,7 @@ from itersolve.gpu.signatures import ParameterType, View
 from itersolve.gpu.stream import Stream
 from itersolve.graph.bindings import Bindings, as_dimensions, convert
 from itersolve.graph.operands import Leaf, Operand, Param, as_operand, describe, leaves
+from itersolve.tables import printable
 
 Placed = Mapping[Leaf, View | np.generic]  # each operand as the device sees it
 
@@ -107,7 +108,7 @@ def elementwise_call(role: str, operation: str, target: Any, source: Any, name: 
 def checked_name(name: Any, default: str) -> str:
     if name is not None and not isinstance(name, str):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
-    return "".join(letter if letter.isprintable() else "?" for letter in name or default)  # errors show it
+    return printable(name or default)  # errors show it
 
 
 def _dimensions(given: Any, role: str, label: str) -> Any:

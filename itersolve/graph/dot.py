@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable
 
+from itersolve.tables import printable
+
 _SHAPES = {"kernel": "box", "host": "house", "device_launch": "cds", "child": "box3d", "test": "diamond"}
 
 
 def quoted(text: str) -> str:
     """Whatever a name holds, it stays text."""
-    printable = "".join(letter if letter.isprintable() or letter == "\n" else "?" for letter in text)
-    printable = printable.replace("&", "&amp;")  # Graphviz expands HTML entities in any label
-    return '"' + printable.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
+    text = text.replace("&", "&amp;")  # Graphviz expands HTML entities in any label
+    text = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + "\\n".join(map(printable, text.split("\n"))) + '"'
 
 
 def node(identifier: str, text: str, kind: str) -> str:

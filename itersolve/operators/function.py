@@ -16,7 +16,8 @@ from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
 from itersolve.graph.operands import as_value
 from itersolve.operators.frozen import frozen
-from itersolve.operators.inputs import MAX_ROWS, checked_matrix, checked_vector, working_dtype
+from itersolve.operators.inputs import checked_matrix, checked_vector, working_dtype
+from itersolve.operators.limits import MAX_ROWS
 from itersolve.operators.system import System
 from itersolve.program.matrix import Matrix, RowWriter
 from itersolve.program.opaque import Opaque

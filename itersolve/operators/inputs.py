@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.gpu.arrays import DeviceArray, is_device_array, library_of, refuse_gradients
+from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array, library_of, refuse_gradients
 from itersolve.operators.foreign import on_host
-from itersolve.operators.limits import MAX_ROWS as MAX_ROWS
 from itersolve.operators.limits import check_entries, check_rows
 from itersolve.operators.structure import check_structure
 from itersolve.program.nodes import real_part
 
 HostMatrix = Any  # a canonical SciPy CSR array, or a C-contiguous 2-D array
-Vector = NDArray[Any] | DeviceArray
 
 
 def working_dtype(*dtypes: np.dtype[Any]) -> np.dtype[Any]:

@@ -11,9 +11,9 @@ from itersolve.backends.cpu.memory import staggered_zeros
 from itersolve.backends.cpu.native import load_function
 from itersolve.backends.cpu.schedule import CompiledStage, Schedule
 from itersolve.backends.cpu.writer import CpuWriter
-from itersolve.backends.engine import Engine, Inputs, Vector, compiling
+from itersolve.backends.engine import Engine, Inputs, compiling
 from itersolve.backends.stage_writer import Copy, StageWriter
-from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.transfer import as_host, from_host
 from itersolve.handles import Cancellation
 from itersolve.profiles import Stopwatch

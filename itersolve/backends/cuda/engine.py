@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.backends.engine import Engine, Inputs, Vector, compiling
+from itersolve.backends.engine import Engine, Inputs, compiling
 from itersolve.backends.stage_writer import Copy, StageWriter
 from itersolve.errors import Error
-from itersolve.gpu.arrays import DeviceArray, wait_for_producers
+from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.copier import Copier
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, load_kernel, load_wrapper
