@@ -12,12 +12,12 @@ from itersolve.program.traced import common_dtype
 
 # What the frames of the back ends and the helper functions are called.
 _RESERVED = """
-    abs abs_squared add_complex_product add_pairs add_product arguments at base bool_ complex complex128 complex64
-    complex_abs complex_divide cuda end flag float32 float64 i inf inside int64 k lane loose_add min n nan offset
-    partials phase pointer range real row scratch sqrt stride sum_blocks sum_lane_pairs sum_lanes sums term ticket
-    as_array kernel sum_threads shift first_row last_row parts team give_sums fold meet collect select
-    value_or_nan dots_of_team
-    int32 uint8 uint32 whole weighted own_row jit combine combine_all dots_of_block dots_of_grid dots_with
+    abs abs_squared add_complex_product add_pairs add_product arguments as_array at base bool_ collect combine
+    combine_all complex complex128 complex64 complex_abs complex_divide cuda dots_of_block dots_of_grid dots_of_team
+    dots_with end first_row flag float32 float64 fold give_sums i inf inside int32 int64 jit k kernel lane last_row
+    loose_add meet min n nan offset own_row partials parts phase pointer range real row scratch select shift sqrt
+    stride sum_blocks sum_lane_pairs sum_lanes sum_threads sums team term ticket uint32 uint8 value_or_nan weighted
+    whole
 """.split()  # noqa: SIM905
 
 

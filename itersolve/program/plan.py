@@ -99,11 +99,6 @@ class Stage:
         return max(mean for mean, _ in lengths), max(longest for _, longest in lengths)
 
     @property
-    def work(self) -> float:
-        """Its rows and its matrices' entries. Unlike the bytes moved, it does not depend on their values."""
-        return self.length * (1 + sum(max(matrix.row_lengths[0], 5) for matrix in self.matrices))
-
-    @property
     def bytes_moved(self) -> int:
         """The least memory traffic: each matrix and vector once. A basis is left out, because its part varies."""
         places = [*{*self.reads.values(), *self.gathers.values()}, *self.writes]

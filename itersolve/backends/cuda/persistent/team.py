@@ -16,6 +16,7 @@ FEWEST_THREADS = 128  # so that several sums have a warp each
 BUSY_THREADS = 256  # in a block, before another is added
 MOST_THREADS = 512  # more would leave each too few registers
 _ROWS_A_SECTOR = 4
+_LEAST_ROW_WORK = 5  # as a 2-D stencil: diagonals and row functions give 1 as their rows' length, whatever it is
 
 
 class Team(NamedTuple):
@@ -40,7 +41,7 @@ class Team(NamedTuple):
 def choose_team(iteration: list[Stage], device: Device) -> Team:
     """At most one block a multiprocessor: any kernel that can be launched at all then fits on the card at once."""
     most = Team(min(device.multiprocessors, BLOCKS_A_LANE * device.warp_size), most_threads(device))
-    if max(stage.work for stage in iteration) <= ONE_BLOCK_WORK:
+    if max(map(_work, iteration)) <= ONE_BLOCK_WORK:
         most = most._replace(blocks=1)
     busy = [(stage.length, most.lanes(stage, device)) for stage in iteration]
     blocks = max(1, min(most.blocks, -(-max(length * lanes for length, lanes in busy) // BUSY_THREADS)))
@@ -48,6 +49,11 @@ def choose_team(iteration: list[Stage], device: Device) -> Team:
     if any(node.op == "dots" for stage in iteration for node in stage.sums):
         threads = most.threads  # a warp for each vector of the basis
     return Team(blocks, min(most.threads, threads + -threads % device.warp_size))
+
+
+def _work(stage: Stage) -> float:
+    """Its rows and its matrices' entries. Unlike the bytes moved, it does not depend on their values."""
+    return stage.length * (1 + sum(max(matrix.row_lengths[0], _LEAST_ROW_WORK) for matrix in stage.matrices))
 
 
 def most_threads(device: Device) -> int:
