@@ -8,9 +8,10 @@ from itersolve.graph.operands import Param
 from itersolve.io import read_matrix
 from itersolve.loop.loop import Loop
 from itersolve.machine import capabilities
+from itersolve.one_off import solve, solve_many
 from itersolve.operators.function import Operator
 from itersolve.result import BatchResult, Result, Status
-from itersolve.solver import Solver, solve, solve_many
+from itersolve.solver import Solver
 
 __all__ = [
     "BatchResult",

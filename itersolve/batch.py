@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.attempt import NEVER, Attempt, Request
+from itersolve.attempt import Attempt
 from itersolve.backends.cuda.batch import fits_in_blocks
 from itersolve.backends.cuda.engine import CudaEngine
 from itersolve.backends.cuda.values import Destination
@@ -17,6 +17,7 @@ from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import as_host, compact_view, copy_in, from_host, read_into
 from itersolve.handles import Cancellation
 from itersolve.program.plan import PHASE_WORD
+from itersolve.request import NEVER, Request
 from itersolve.result import BatchResult, Status
 from itersolve.strategy import Strategy
 

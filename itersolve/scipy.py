@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.attempt import Progress
 from itersolve.checks import check_integer, check_name, check_real
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import from_host, to_host
@@ -21,6 +20,7 @@ from itersolve.methods import GMRES
 from itersolve.operators.function import Operator, as_operator
 from itersolve.operators.inputs import checked_array, checked_matrix, checked_vector, is_hermitian
 from itersolve.preconditioners.preconditioner import Preconditioner
+from itersolve.request import Progress
 from itersolve.result import Result, Status
 from itersolve.solver import Solver
 from itersolve.vectors import as_given, new_solution

@@ -1,4 +1,4 @@
-"""solve() and Solver."""
+"""Solver: checks its arguments, and hands one solve at a time to its strategy."""
 
 from __future__ import annotations
 
@@ -12,24 +12,24 @@ from typing import Any, Self
 import numpy as np
 
 from itersolve.advice import warn_of_failure, warn_of_failures
-from itersolve.attempt import NEVER, Attempt, Outcome, Progress, Request
+from itersolve.attempt import Attempt
 from itersolve.batch import solve_batch
-from itersolve.checks import check_flag, check_integer, check_name, check_real
+from itersolve.checks import check_flag, check_name
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.stream import stream_handle
 from itersolve.handles import Cancellation, Handle, Start, Turn
-from itersolve.operators.changes import changed_system, check_fits, promoted
-from itersolve.operators.foreign import matrix_device, on_host
-from itersolve.operators.function import Operator, OperatorSystem, as_system
+from itersolve.operators.changes import changed_system, check_fits
+from itersolve.operators.foreign import on_host
+from itersolve.operators.function import as_system
 from itersolve.operators.inputs import checked_array, checked_vector
 from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
-from itersolve.operators.system import System
 from itersolve.profiles import Profile, Stopwatch
 from itersolve.progress import with_progress_bar
+from itersolve.request import Outcome, Progress, Request, checked_limits
 from itersolve.result import BatchResult, Result, Status
 from itersolve.strategy import Strategy
-from itersolve.target import choose_target, cpu_answers_sooner
+from itersolve.target import choose_target, cpu_answers_sooner, where_the_data_is
 from itersolve.vectors import Vectors, as_given
 
 
@@ -59,7 +59,7 @@ class Solver:
         _once: bool = False,  # no other solve will follow
     ) -> None:
         started = time.perf_counter()
-        self._limits = _checked_limits(rtol, atol, maxiter)
+        self._limits = checked_limits(rtol, atol, maxiter)
         self._history, self._warn = check_flag("history", history), check_flag("warn", warn)
         self._stream, self._progress = stream, check_flag("progress", progress)
         stream_handle(stream)
@@ -73,7 +73,7 @@ class Solver:
         self._strategy = strategy = Strategy(system, pattern, known_null, method, M)
         operators = [system, *(() if strategy.M is None else strategy.M._operators())]
         if isinstance(device, str) and device == "auto":
-            device = _where_the_data_is(A, operators, vectors, expects_b=bool(_expecting))
+            device = where_the_data_is(A, operators, vectors, expects_b=bool(_expecting))
             if device == "auto" and _once and cpu_answers_sooner(system, mode, unroll):
                 device = "cpu"
         target = choose_target(device, mode, unroll, any(operator.is_opaque for operator in operators))
@@ -98,7 +98,7 @@ class Solver:
 
         With `out`, which may be `x0`, the solution is written there.
         """
-        limits = _checked_limits(rtol, atol, maxiter)
+        limits = checked_limits(rtol, atol, maxiter)
         return self._turn.run(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
 
     def submit(
@@ -114,7 +114,7 @@ class Solver:
         stream: Any = None,
     ) -> Handle[Result]:
         """As `solve`, without waiting. Leave `b` and `x0` unchanged until the handle is done."""
-        limits = _checked_limits(rtol, atol, maxiter)
+        limits = checked_limits(rtol, atol, maxiter)
         return self._turn.submit(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
 
     def solve_many(
@@ -130,7 +130,7 @@ class Solver:
         stream: Any = None,
     ) -> BatchResult:
         """Solves for each `B[k]`, with the matrix's values taken from `values[k]` if those are given."""
-        limits = _checked_limits(rtol, atol, maxiter)
+        limits = checked_limits(rtol, atol, maxiter)
         warn = self._warn if warn is None else check_flag("warn", warn)
 
         def solve_all(cancellation: Cancellation) -> BatchResult:
@@ -167,7 +167,7 @@ class Solver:
 
     def profile(self, b: Any, x0: Any = None, *, maxiter: int | None = None) -> Profile:
         """Solves, and returns each stage's time, count and share."""
-        stopwatch, limits = Stopwatch(), _checked_limits(None, None, maxiter)
+        stopwatch, limits = Stopwatch(), checked_limits(None, None, maxiter)
         self._turn.run(self._start(b, x0, limits, warn=False, stopwatch=stopwatch), self._abort)
         return stopwatch.profile()
 
@@ -269,89 +269,3 @@ def _result(attempt: Attempt, x: Any, outcomes: list[Outcome], timings: dict[str
         timings=timings,
         _way=(outcomes[0].first_residual, last.tolerance),
     )
-
-
-def _where_the_data_is(A: Any, operators: list[System], vectors: list[Vector], expects_b: bool) -> str:
-    arrays = [*vectors, *(array for operator in operators for array in operator.device_arrays)]
-    indices = [array.device_index for array in arrays if isinstance(array, DeviceArray)] + [matrix_device(A)]
-    if (index := next((index for index in indices if index is not None), None)) is not None:
-        return f"cuda:{index}"
-    # A matvec that takes NumPy arrays would fetch every vector from the GPU.
-    libraries = {o.operator._library for o in operators if isinstance(o, OperatorSystem) and o.is_opaque}
-    return "cpu" if "numpy" in libraries or (None in libraries and expects_b) else "auto"
-
-
-def solve(
-    A: Any,
-    b: Any,
-    *,
-    method: Any = "auto",
-    M: Any = "auto",
-    x0: Any = None,
-    rtol: float | None = None,
-    atol: float = 0.0,
-    maxiter: int | None = None,
-    hermitian: bool | None = None,
-    nullspace: Any = None,
-    device: str = "auto",
-    mode: str = "auto",
-    unroll: int | str = "auto",
-    history: bool = False,
-    progress: bool = False,
-    warn: bool = True,
-    stream: Any = None,
-) -> Result:
-    """Solves `A x = b`. Converged means `‖b − A x‖₂ ≤ max(rtol ‖b‖₂, atol)`, recomputed from the `x` returned.
-
-    Args:
-        A: A square SciPy, CuPy or PyTorch sparse matrix, a dense array, an `Operator` or a `LinearOperator`.
-        b: A vector on the host or on a GPU. `result.x` comes back in the same library, device and shape.
-        method: "auto", a name such as "cg", or an object from `itersolve.methods`.
-        M: "auto", None, a name such as "amg", an object from `itersolve.preconditioners`, or a matrix that
-            approximates the inverse of `A`. With a named method, "auto" is None.
-        x0: The starting guess; zeros by default.
-        rtol: 1e-8 by default, and 1e-5 in single precision.
-        atol: The absolute tolerance.
-        maxiter: The most iterations; `max(1000, 10 n)` by default.
-        hermitian: Whether `A` is Hermitian. By default it is tested, where that matters.
-        nullspace: "constant" or vectors that a singular `A` maps to zero. They are projected out of `b` and `x`.
-        device: "auto", "cpu", "cuda" or "cuda:N".
-        mode: How the loop is driven. `capabilities()` lists the modes that can run here.
-        unroll: The iterations in one graph.
-        history: Whether to keep the residual estimate of each iteration.
-        progress: Whether to show a progress bar on standard error, if that is a terminal or a notebook.
-        warn: Whether a failed solve gives a `ConvergenceWarning`.
-        stream: A CuPy, PyTorch, Numba or `cuda.core` stream, or a handle. The solve follows what is queued on it.
-    """
-    options = {name: value for name, value in locals().items() if name not in ("A", "b")}
-    with Solver(A, **options, _expecting=(b,), _once=True) as solver:
-        return solver.solve(b)
-
-
-def solve_many(A: Any, B: Any, *, values: Any = None, x0: Any = None, **options: Any) -> BatchResult:
-    """Solves many systems, each with its own verdict. On a GPU, small ones get a block each.
-
-    Args:
-        A: One matrix or operator for all, or a dense array of shape `(k, n, n)`.
-        B: The right-hand sides, of shape `(k, n)`.
-        values: Each system's values for the pattern of `A`, of shape `(k, nnz)`, in the order of `A.data`.
-        x0: The starting guesses, in the shape of `B`.
-        options: The keywords of `solve`.
-    """
-    if not hasattr(A, "nnz") and not isinstance(A, Operator) and len(getattr(A, "shape", None) or np.shape(A)) == 3:
-        if values is not None:
-            raise ValueError("A holds a matrix for each system, so there can be no values=")
-        values = A if hasattr(A, "shape") else np.asarray(A)
-        A = values[0] if values.shape[0] else np.eye(values.shape[1])
-    elif values is not None:
-        A = promoted(A, checked_array(values, "values").dtype)
-    rows = checked_array(B, "B")
-    with Solver(A, **options, _expecting=(B[0],) if len(rows.shape) > 1 and rows.shape[0] else ()) as solver:
-        return solver.solve_many(B, values=values, x0=x0)
-
-
-def _checked_limits(rtol: Any, atol: Any, maxiter: Any) -> dict[str, Any]:
-    limits: dict[str, Any] = {
-        name: check_real(name, v) for name, v in (("rtol", rtol), ("atol", atol)) if v is not None
-    }
-    return limits if maxiter is None else limits | {"maxiter": min(check_integer("maxiter", maxiter, 0), NEVER)}

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from itersolve import cache
-from itersolve.attempt import Attempt, Outcome, Request
+from itersolve.attempt import Attempt
 from itersolve.choice import checked_preconditioner, choose
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.transfer import as_host
 from itersolve.guards import uninterrupted
 from itersolve.handles import Cancellation
+from itersolve.new_values import fetch_values, write_device_values, write_host_values
 from itersolve.operators.inputs import working_dtype
 from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
 from itersolve.operators.system import System
+from itersolve.request import Outcome, Request
 from itersolve.target import Target
 
 
@@ -45,7 +47,7 @@ class Strategy:
 
     def _catch_up(self) -> None:
         if self._ahead_of_host is not None:
-            self._ahead_of_host.fetch_values()
+            fetch_values(self._ahead_of_host)
             self._ahead_of_host = None
 
     def promote(self, vectors: list[Vector]) -> np.dtype[Any]:
@@ -110,13 +112,13 @@ class Strategy:
     @uninterrupted()
     def _write_values(self, first: Attempt, pattern: Pattern, values: Vector, policy: str, stream: int | None) -> None:
         if isinstance(values, DeviceArray) and self.target.gpu is not None:
-            if not first.write_device_values(pattern, values, policy, stream):
+            if not write_device_values(first, pattern, values, policy, stream):
                 self.give_up_table(first)
-                first.write_device_values(pattern, values, policy, stream)
+                write_device_values(first, pattern, values, policy, stream)
             self._ahead_of_host = first
         else:
             self._catch_up()  # a scaling that is kept may be ahead on the device too
-            first.write_values(pattern, as_host(values), policy)
+            write_host_values(first, pattern, as_host(values), policy)
             self._A = first.A
         self._keep_only(first)
 

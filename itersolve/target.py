@@ -8,8 +8,11 @@ from itersolve.backends.cpu.engine import CPU_MODES, CpuEngine
 from itersolve.backends.cuda.choice import cuda_engine
 from itersolve.backends.engine import Engine
 from itersolve.errors import UnsuitableMode
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.device import Device, get_device, gpu_index, why_no_gpu
 from itersolve.loop.modes import MODES, check_mode, check_unroll, resolve_mode, why_not_on
+from itersolve.operators.foreign import matrix_device
+from itersolve.operators.function import OperatorSystem
 from itersolve.operators.system import System
 from itersolve.program.plan import Plan
 from itersolve.program.state import Trip
@@ -44,6 +47,17 @@ def choose_target(device: Any, mode: Any, unroll: Any, host_takes_steps: bool = 
     if mode != "auto" and (reason := why_not(mode, None)):
         raise ValueError(f"mode {mode!r} cannot run on the CPU: {reason}")
     return Target(None, "persistent" if mode == "auto" else mode, unroll)
+
+
+def where_the_data_is(A: Any, operators: list[System], vectors: list[Vector], expects_b: bool) -> str:
+    """The device that the data calls for, or "auto" if it calls for none."""
+    arrays = [*vectors, *(array for operator in operators for array in operator.device_arrays)]
+    indices = [array.device_index for array in arrays if isinstance(array, DeviceArray)] + [matrix_device(A)]
+    if (index := next((index for index in indices if index is not None), None)) is not None:
+        return f"cuda:{index}"
+    # A matvec that takes NumPy arrays would fetch every vector from the GPU.
+    libraries = {o.operator._library for o in operators if isinstance(o, OperatorSystem) and o.is_opaque}
+    return "cpu" if "numpy" in libraries or (None in libraries and expects_b) else "auto"
 
 
 def cpu_answers_sooner(A: System, mode: Any, unroll: Any) -> bool:
