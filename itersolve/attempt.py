@@ -159,7 +159,7 @@ class Attempt:
 
     def explain(self) -> str:
         heading = [
-            f"method: {self.choice.method.name}, preconditioner: {self.choice.preconditioner_name or 'none'}"
+            f"method: {self.choice.method._name}, preconditioner: {self.choice.preconditioner_name or 'none'}"
             + f" ({self.M.description})" * bool(self.M.description),
             f"matrix: {self.A.stored(self.dtype)}, {self.engine.plan.program.dtype}",
         ]

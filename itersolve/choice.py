@@ -86,8 +86,8 @@ def _choice(A: System, method: Method, M: Preconditioner | None, gives_way_after
         definite = used._as_definite(A)
         if isinstance(definite, str):
             raise ValueError(
-                f"{method.name} needs a Hermitian positive definite preconditioner, and {definite}. "
+                f"{method._name} needs a Hermitian positive definite preconditioner, and {definite}. "
                 'Use M="jacobi", or method="gmres", which takes any'
             )
         used = definite
-    return Choice(method, used, None if M is None else M.name, gives_way_after)
+    return Choice(method, used, None if M is None else M._name, gives_way_after)

@@ -39,9 +39,9 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    title: str
+    _title: str
     rows: tuple[Row, ...]
-    disagreeing: tuple[str, ...]
+    _disagreeing: tuple[str, ...]
     """The modes whose answer or iteration count differs from the first row's.
 
     On a GPU, `persistent` adds its sums in another order, so it need only reach the same verdict.
@@ -49,19 +49,19 @@ class Comparison:
 
     @property
     def agree(self) -> bool:
-        return not self.disagreeing
+        return not self._disagreeing
 
     def plot(self, ax: Any = None) -> Any:
         """Draws each mode's time, and returns the Matplotlib axes."""
-        names = [row.mode + " (disagrees)" * (row.mode in self.disagreeing) for row in self.rows]
+        names = [row.mode + " (disagrees)" * (row.mode in self._disagreeing) for row in self.rows]
         notes = [f"{row.seconds * 1e3:,.2f} ms" + f", {row.speedup:.1f}×" * (len(self.rows) > 1) for row in self.rows]
-        return draw_times(ax, names, [row.seconds for row in self.rows], notes, self.title)
+        return draw_times(ax, names, [row.seconds for row in self.rows], notes, self._title)
 
     def __repr__(self) -> str:
-        return "\n".join([self.title, table(self._cells()), self._verdict()]).rstrip()
+        return "\n".join([self._title, table(self._cells()), self._verdict()]).rstrip()
 
     def _repr_html_(self) -> str:
-        return html_table(self._cells(), self.title, self._verdict())
+        return html_table(self._cells(), self._title, self._verdict())
 
     def _cells(self) -> list[Sequence[str]]:
         cells: list[Sequence[str]] = [("mode", "time", "µs an iteration", "iterations", "launches", "speed-up")]
@@ -75,7 +75,7 @@ class Comparison:
         if len(self.rows) == 1:
             return ""
         if not self.agree:
-            return f"THE MODES DISAGREE: {', '.join(self.disagreeing)} against {self.rows[0].mode}."
+            return f"THE MODES DISAGREE: {', '.join(self._disagreeing)} against {self.rows[0].mode}."
         apart = any(_sums_differently(row.result) for row in self.rows)
         return "The modes agree" + ": persistent on the verdict, the others" * apart + " bit for bit."
 

@@ -17,16 +17,12 @@ class StageTime:
 
 @dataclass(frozen=True)
 class Profile:
-    """Each stage's time, count and share. Print it for a table."""
+    """Each stage's time, count and share. Iterate over it for the stages, or print it for a table."""
 
-    stages: tuple[StageTime, ...]
-
-    @property
-    def seconds(self) -> float:
-        return sum(stage.seconds for stage in self.stages)
+    _stages: tuple[StageTime, ...]
 
     def __iter__(self) -> Iterator[StageTime]:
-        return iter(self.stages)
+        return iter(self._stages)
 
     def __repr__(self) -> str:
         return table(self._cells())
@@ -36,7 +32,7 @@ class Profile:
 
     def _cells(self) -> list[Sequence[str]]:
         rows: list[Sequence[str]] = [("stage", "count", "time", "µs each", "share")]
-        for stage in self.stages:
+        for stage in self._stages:
             each = f"{1e6 * stage.seconds / stage.count:,.1f}" if stage.count else "-"
             name = printable(stage.name)
             rows.append((name, f"{stage.count:,}", f"{1e3 * stage.seconds:,.3f} ms", each, f"{stage.share:.0%}"))

@@ -66,7 +66,7 @@ def _draw_until(finished: threading.Event, attempt: Callable[[], Attempt]) -> No
     width = 0
     with suppress(Error, OSError, ValueError):  # the solve reports CUDA's errors, and needs no terminal
         while not finished.wait(_SECONDS_A_LOOK):
-            line = f"{attempt().choice.method.name} {Standing.of(attempt())}"[: shutil.get_terminal_size().columns - 1]
+            line = f"{attempt().choice.method._name} {Standing.of(attempt())}"[: shutil.get_terminal_size().columns - 1]
             print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
             width = len(line)
         if width:

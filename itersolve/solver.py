@@ -261,7 +261,7 @@ def _result(attempt: Attempt, x: Any, outcomes: list[Outcome], timings: dict[str
         residual=last.residual,
         history=np.concatenate(history) if history else None,
         inconsistency=last.inconsistency,
-        method=attempt.choice.method.name,
+        method=attempt.choice.method._name,
         preconditioner=attempt.choice.preconditioner_name,
         mode=attempt.engine.mode,
         device=attempt.engine.device,

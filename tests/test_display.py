@@ -75,7 +75,7 @@ def test_a_plot_needs_a_history():
 
 
 def test_a_comparison_marks_the_modes_that_disagree(pyplot):
-    comparison = replace(compared(), disagreeing=("persistent",))
+    comparison = replace(compared(), _disagreeing=("persistent",))
     assert [label.get_text() for label in comparison.plot().get_yticklabels()] == ["plain", "persistent (disagrees)"]
     assert shown(comparison)[-1] == repr(comparison).splitlines()[-1] == "THE MODES DISAGREE: persistent against plain."
 
@@ -107,7 +107,7 @@ def test_a_batch_shows_its_failures_first():
     "make",
     [
         lambda: replace(solved(), method=MARKUP),
-        lambda: replace(compared(), title=MARKUP),
+        lambda: replace(compared(), _title=MARKUP),
         lambda: Profile((StageTime(MARKUP, 0, 0.0, 0.0),)),
         lambda: replace(itersolve.capabilities(), cache_folder=MARKUP),
     ],

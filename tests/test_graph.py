@@ -35,7 +35,15 @@ def test_fork_and_join(card, to_device):
         joined = graph.kernel(kernels.add_into, 1, 4, args=(left, right), after=branches)
         graph.copy(result, left)
         graph.host(lambda array, tag: seen.append((array.tolist(), tag)), args=(result, Param("tag")), name="report")
-        assert [node.kind for node in graph.nodes] == ["copy", "fill", "kernel", "kernel", "kernel", "copy", "host"]
+        assert [node.kind for node in graph._snapshot()] == [
+            "copy",
+            "fill",
+            "kernel",
+            "kernel",
+            "kernel",
+            "copy",
+            "host",
+        ]
         assert list(joined.after) == branches
         assert {"n2 -> n4;", "n3 -> n4;", 'n4 [label="add_into", shape=box];'} <= set(graph.to_dot().split("\n  "))
         assert "-> n1" not in graph.to_dot()
@@ -115,7 +123,7 @@ def launching(build):
         (launching(lambda g, x: None), ValueError, "an empty graph"),
         (lambda g, x: [g.device_launch(adding(x, 1)) for _ in range(121)], ValueError, "at most 120 fire_and_forget"),
         (lambda g, x: g.device_launch(adding(x, 1), "sibling"), ValueError, "unknown kind 'sibling'"),
-        (lambda g, x: g.fill(x, 0, after=adding(x, 1).nodes), ValueError, "not a node of this graph"),
+        (lambda g, x: g.fill(x, 0, after=adding(x, 1)._snapshot()), ValueError, "not a node of this graph"),
         (lambda g, x: g.fill(Param("host"), 0), TypeError, r"Param\('host'\) is in host memory"),
         (lambda g, x: g.copy(x, np.zeros(8)[::2]), ValueError, "must be contiguous and of one type"),
         (lambda g, x: g.copy(np.broadcast_to(0.0, 4), x), ValueError, "is read-only"),
@@ -188,7 +196,7 @@ def test_capture_records_numbas_own_launches_with_fork_join_and_added_nodes():
         x.copy_to_host(result, stream)
         graph.host(lambda: seen.append(result[0]))
     assert y.copy_to_host()[0] == 0
-    assert [(node.name, len(node.after)) for node in graph.nodes][:6] == [
+    assert [(node.name, len(node.after)) for node in graph._snapshot()][:6] == [
         *[("copy", 0), ("add", 1), ("add", 1), ("add_into", 2), ("add", 1), ("copy", 1)]
     ]
     with graph.instantiate() as instance:
@@ -196,7 +204,7 @@ def test_capture_records_numbas_own_launches_with_fork_join_and_added_nodes():
             source[:] = start
             instance.launch({"amount": 0.5}, stream=stream)
             stream.synchronize()
-        assert len(instance.profile({"amount": 0.0}).stages) == 7
+        assert len(list(instance.profile({"amount": 0.0}))) == 7
     assert seen == [111.5, 221.5, 231]
 
 

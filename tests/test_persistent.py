@@ -90,7 +90,7 @@ def test_the_kernel_profiles_itself(blocks):
         iterations, profile = solver.solve(np.ones(9)).iterations, solver.profile(np.ones(9))
     counts = {"check 1": 2, "start 1": 1, "step 1": iterations, "step 2": iterations, "finish 1": 1}
     assert {stage.name: stage.count for stage in profile} == counts
-    assert profile.seconds > 0
+    assert sum(stage.seconds for stage in profile) > 0
 
 
 def test_auto_takes_it_for_small_plans_unless_a_graph_is_implied(cooperative, monkeypatch):

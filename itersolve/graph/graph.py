@@ -45,11 +45,6 @@ class Graph:
         self._closed = False
         self._capture: Capture | None = None
 
-    @property
-    def nodes(self) -> tuple[Node, ...]:
-        self._check_open()
-        return tuple(self._nodes)
-
     def kernel(
         self,
         kernel: Any,
@@ -135,12 +130,13 @@ class Graph:
         """An executable copy of the graph as it is now. With placeholders, it is built at its first launch."""
         if self._capture is not None:
             raise ValueError("this Graph is still being captured: instantiate it after the with block")
-        check_launch_counts(self.nodes)
-        return Instance(self.nodes, self._device_index)
+        nodes = self._snapshot()
+        check_launch_counts(nodes)
+        return Instance(nodes, self._device_index)
 
     def to_dot(self) -> str:
         """The graph in Graphviz's language."""
-        return "\n".join(dot.block("digraph", draw(self.nodes)))
+        return "\n".join(dot.block("digraph", draw(self._snapshot())))
 
     def close(self) -> None:
         """Lets go of its operands. Its instances go on working."""
@@ -151,6 +147,10 @@ class Graph:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _snapshot(self) -> tuple[Node, ...]:
+        self._check_open()
+        return tuple(self._nodes)
 
     def _check_open(self) -> None:
         if self._closed:
@@ -206,7 +206,7 @@ class Graph:
 def _nodes_of(graph: Any) -> tuple[Node, ...]:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, not {type(graph).__name__}")
-    return graph.nodes
+    return graph._snapshot()
 
 
 def _check_pinned(copy: Call) -> None:

@@ -67,7 +67,7 @@ class Method(ABC):
     _pending_step: ClassVar[tuple[str, str] | None] = None  # the length and direction that s.x has yet to take
 
     @property
-    def name(self) -> str:
+    def _name(self) -> str:
         return type(self).__name__.lower()
 
     @abstractmethod

@@ -16,7 +16,7 @@ class PipelinedCG(Method):
     prediction is then replaced by the true value, so the errors do not build up.
     """
 
-    name = "pipelined_cg"
+    _name = "pipelined_cg"
 
     _needs_definite_preconditioner = True
 

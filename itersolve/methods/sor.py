@@ -21,7 +21,7 @@ class SOR(Method):
     def _own_preconditioner(self, given: Preconditioner | None) -> Preconditioner:
         if given is not None:
             raise ValueError(
-                f"{self.name} cannot use the preconditioner {given.name}, because its sweep already is one. "
+                f"{self._name} cannot use the preconditioner {given._name}, because its sweep already is one. "
                 'Pass M=None, or use a Krylov method with M="ssor"'
             )
         return ForwardSweep(self.omega)
@@ -41,4 +41,4 @@ class GaussSeidel(SOR):
 
     omega: float = field(default=1.0, init=False, repr=False)
 
-    name = "gauss_seidel"
+    _name = "gauss_seidel"

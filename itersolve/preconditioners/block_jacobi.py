@@ -19,7 +19,7 @@ class BlockJacobi(Preconditioner):
 
     blocksize: int = 4
 
-    name = "block_jacobi"
+    _name = "block_jacobi"
 
     def __post_init__(self) -> None:
         check_integer("blocksize", self.blocksize, 1, LARGEST_BLOCK)

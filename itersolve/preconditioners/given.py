@@ -10,11 +10,11 @@ from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
 
 
 class GivenMatrix(Preconditioner):
-    name: str = "matrix"
+    _name: str = "matrix"
 
     def __init__(self, matrix: Any) -> None:
         self._M = as_system(matrix, "M")
-        self.name = "matrix" if self._M.has_entries else "operator"
+        self._name = "matrix" if self._M.has_entries else "operator"
 
     def _set_up(self, A: System, dtype: np.dtype[Any]) -> Inverse:
         matrix = self._M.stored(dtype)

@@ -38,7 +38,7 @@ IDENTITY = Inverse(lambda vector: vector)
 
 class Preconditioner(ABC):
     @property
-    def name(self) -> str:
+    def _name(self) -> str:
         return type(self).__name__.lower()
 
     @abstractmethod
@@ -59,5 +59,5 @@ class Preconditioner(ABC):
     def _as_definite(self, A: System) -> "Preconditioner | str":
         """A Hermitian positive definite form of itself, or the reason why it plainly has none."""
         if not A.has_positive_diagonal:
-            return f"{self.name} is not, because the diagonal of {A.name} is not positive"
+            return f"{self._name} is not, because the diagonal of {A.name} is not positive"
         return self
