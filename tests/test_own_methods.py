@@ -59,7 +59,7 @@ class Descent(Method):
         (Descent(lambda s, size: setattr(s, "A", size)), AttributeError, r"s\.A belongs to the solver"),
         (Descent(lambda s, size: s.require(s.r > 0, Status.BREAKDOWN)), TypeError, "one true or false value"),
         (Descent(lambda s, size: s.require(size, Status.BREAKDOWN)), TypeError, "condition"),
-        (Descent(lambda s, size: s.require(size > 0, Status.CONVERGED)), ValueError, "not <Status.CONVERGED"),
+        (Descent(lambda s, size: s.require(size > 0, Status.CONVERGED)), ValueError, "not Status.CONVERGED"),
         (Descent(lambda s, size: methods.where(size, 1, 0)), TypeError, "must be a condition"),
         (Descent(lambda s, size: s.A @ size), ValueError, "A multiplies a vector of length 9, not a scalar"),
         (Descent(estimate=lambda r: None), TypeError, "must return its estimate"),
