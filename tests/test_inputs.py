@@ -111,7 +111,7 @@ def test_an_absent_gpu_says_what_to_install(monkeypatch):
     monkeypatch.setattr(device, "version_of", lambda package: None)
     monkeypatch.setattr(device, "why_no_gpu", device.why_no_gpu.__wrapped__)
     with pytest.raises(ValueError, match=r'numba-cuda is not installed.*pip install "\.\[cu13\]"'):
-        device.get_device.__wrapped__(0)
+        device.get_device._make(0)
 
 
 def test_a_gpu_that_does_not_exist_is_refused(card):
