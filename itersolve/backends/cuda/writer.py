@@ -22,6 +22,7 @@ class RowsWriter(StageWriter):
     """The threads of a block go through rows, with `lanes` of them to each."""
 
     last_row = "n"
+    loads_early = True  # in every lane, so that they overlap the product; only the row's owner uses what it loads
     partial_sums = 0  # real numbers that each block hands to the others
 
     def __init__(self, plan: Plan, stage: Stage, lanes: int) -> None:
@@ -44,12 +45,13 @@ class RowsWriter(StageWriter):
             lines += [f"i = uint32({first} + cuda.threadIdx.x)", f"while i < {last}:"]
             return [*lines, *indent([*work, *self.row_updates, "i = uint32(i + stride)"])]
         lines += [f"lane = uint32(cuda.threadIdx.x & {self.lanes - 1})", f"base = uint32({first})"]
+        before, after = (work, []) if self.loads_early else (self.row_products, self.row_loads)
         loop = [
             f"row = uint32(base + (cuda.threadIdx.x >> {self.lanes.bit_length() - 1}))",
             f"i = uint32(min(row, {last} - 1))  # threads past the end repeat the last row: a shuffle needs them all",
-            *work,
+            *before,
             f"if lane == 0 and row < {last}:",
-            *indent(self.row_updates),
+            *indent([*after, *self.row_updates]),
             "base = uint32(base + stride)",
         ]
         return [*lines, f"while base < {last}:", *indent(loop)]

@@ -21,6 +21,7 @@ class TeamWriter(RowsWriter):
     """Here `n` is the most rows that a block has: each block keeps its own part of a basis."""
 
     last_row = "last_row"
+    loads_early = False  # shared memory is quick, and a thread past the end would race with the last row's owner
 
     def __init__(self, plan: Plan, stage: Stage, lanes: int, warp_size: int) -> None:
         self._warp_size = warp_size
