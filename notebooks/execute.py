@@ -23,6 +23,7 @@ def executed(path: Path) -> NotebookNode:
     notebook = nbformat.read(path, as_version=4)
     others = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
     environment = os.environ | {
+        "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # older kernels warn about their debugger
         "PYTHONPATH": os.pathsep.join([str(FOLDER.parent), *others]),
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
     }
