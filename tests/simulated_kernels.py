@@ -1,6 +1,7 @@
 """Runs kernels in Numba's simulator: blocks in a shuffled order, on Python versions of the intrinsics."""
 
 import contextlib
+import math
 import random
 import sys
 import threading
@@ -10,8 +11,7 @@ from fractions import Fraction
 
 import numpy as np
 from numba import cuda
-from numba.cuda.simulator.kernel import BlockManager
-from numba.cuda.simulator.kernelapi import FakeCUDAModule
+from numba.cuda.simulator.kernelapi import Dim3, FakeCUDAModule
 
 from simulated_team import TeamPrimitives
 
@@ -40,6 +40,68 @@ class SharedMemory:
         fresh = np.empty(shape, dtype)
         fresh.view(np.uint8).fill(0xFF)
         return self._arrays.setdefault((caller.f_code, caller.f_lineno), fresh)
+
+
+class Block:
+    """Runs a thread for each of a block's. Numba's own spins at every barrier, which takes most of a test's time."""
+
+    def __init__(self, index, shape):
+        self.index, self.shape, self.failures = Dim3(*index), shape, []
+        self._alive, self._votes = math.prod(shape), []
+        self._barrier = threading.Condition()
+
+    def run(self, function, args, order):
+        threads = [BlockThread(self, position, function, args) for position in np.ndindex(*self.shape)]
+        for thread in order.sample(threads, len(threads)):
+            thread.start()
+        for thread in threads:
+            thread.join()
+        if self.failures:
+            raise self.failures[0]
+
+    def meet(self, vote):
+        """Returns everyone's votes. As on a card, a thread that has ended is not waited for."""
+        with self._barrier:
+            (votes := self._votes).append(vote)
+            self._open_if_full()
+            self._barrier.wait_for(lambda: self._votes is not votes)
+        if self.failures:
+            raise threading.BrokenBarrierError
+        return votes
+
+    def leave(self):
+        with self._barrier:
+            self._alive -= 1
+            self._open_if_full()
+
+    def _open_if_full(self):
+        if len(self._votes) == self._alive:
+            self._votes = []
+            self._barrier.notify_all()
+
+
+class BlockThread(threading.Thread):
+    """With what Numba's simulated `cuda` asks of the current thread."""
+
+    def __init__(self, block, position, function, args):
+        super().__init__(target=function, args=args, daemon=True)
+        self.block, self.blockIdx, self.threadIdx = block, block.index, Dim3(*position)
+        self.thread_id = np.ravel_multi_index(position, block.shape, order="F")
+
+    def run(self):
+        try:
+            with np.errstate(all="ignore"):
+                super().run()
+        except Exception as error:
+            self.block.failures.append(error)
+        finally:
+            self.block.leave()
+
+    def syncthreads(self):
+        self.block.meet(None)
+
+    def syncthreads_or(self, value):
+        return int(any(self.block.meet(value)))
 
 
 class Simulator(TeamPrimitives):
@@ -109,19 +171,10 @@ class Simulator(TeamPrimitives):
     _one_at_a_time = threading.Lock()
 
     def launch(self, function, grid, block, shared_bytes, args):
-        def quietly(*args):
-            with np.errstate(all="ignore"):
-                function(*args)
-
         blocks = list(np.ndindex(*grid))
         self._random.shuffle(blocks)
         with self._one_at_a_time:
-            interval = sys.getswitchinterval()
-            sys.setswitchinterval(1e-5)  # the simulator spins at each barrier
-            try:
-                for index in blocks:
-                    self.cuda.module = module = FakeCUDAModule(grid, block, 0)
-                    module._shared = SharedMemory(shared_bytes)
-                    BlockManager(quietly, grid, block, False).run(index, *args)
-            finally:
-                sys.setswitchinterval(interval)
+            for index in blocks:
+                self.cuda.module = module = FakeCUDAModule(grid, block, 0)
+                module._shared = SharedMemory(shared_bytes)
+                Block(index, block).run(function, args, self._random)

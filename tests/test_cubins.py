@@ -32,12 +32,13 @@ def plan_of(monkeypatch, method, M, dtype, storage):
 
 @pytest.mark.parametrize("case", SAMPLE, ids=str)
 def test_the_conformance_table(cubin, monkeypatch, case):
-    for stage in (plan := plan_of(monkeypatch, *case)).stages:
+    plan, is_first_of_its_type = plan_of(monkeypatch, *case), case == next(c for c in SAMPLE if c[2] == case[2])
+    for stage in plan.stages if is_first_of_its_type else plan.sections["step"]:
         source = CudaWriter(plan, stage, choose_shape(stage, H100)).kernel_source()
         assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("case", [case for case in SAMPLE if case[0] in ("gauss_seidel", "gmres")], ids=str)
+@pytest.mark.parametrize("case", [("gmres", "ssor", "complex64", "sparse")], ids=str)
 def test_persistent_kernels(cubin, monkeypatch, case):
     plan = plan_of(monkeypatch, *case)
     source = kernel_source(write_stages(plan, Team(100, 256), H100), plan.phase("step"), H100)

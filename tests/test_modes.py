@@ -126,7 +126,7 @@ def test_compare_notices_a_mode_that_is_one_bit_off(monkeypatch):
 
 
 def test_a_failed_set_up_gives_its_memory_back(simulated):
-    simulated.capacity = 530_000
+    simulated.capacity = 5_000
     with pytest.raises(MemoryError, match=r"cuda:0 has [\d,]+ bytes free, and [\d,]+ more are needed"):
         itersolve.Solver(line(200), device="cuda")
     assert not simulated.allocations

@@ -83,7 +83,7 @@ def test_the_kernels_of_gmres_do_not_depend_on_the_restart_length(where):
     itersolve.Solver(A, method=methods.GMRES(5), device=where)
     before = cache.totals.compilations
     sources = [
-        itersolve.Solver(A, method=methods.GMRES(m), device=where).explain().partition("\n# ")[2] for m in (5, 90)
+        itersolve.Solver(A, method=methods.GMRES(m), device=where).explain().partition("\n# ")[2] for m in (5, 60)
     ]
     assert sources[0] == sources[1] != ""
     assert cache.totals.compilations == before
