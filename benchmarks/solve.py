@@ -3,7 +3,7 @@
 from gpu_tools import gpu_modes, print_machine, time_solve
 from itersolve import Error, gallery
 from markdown_tables import print_heading, print_row
-from problems import MATRICES, random_vector, real_matrix
+from problems import MATRICES, finite_elements, random_vector, real_matrix
 
 
 def print_each_mode(label, A, b, **options):
@@ -30,6 +30,8 @@ def main():
     print_heading("µs an iteration", "problem", "rows", "iterations", *gpu_modes())
     for side in (32, 128, 512, 1024):
         print_each_mode("CG, 2-D Poisson", gallery.poisson2d(side), random_vector(side**2), method="cg")
+    for side in (512, 1024):  # either side of where `auto` leaves the persistent mode
+        print_each_mode("CG, finite elements", finite_elements(side), random_vector(side**2), method="cg", maxiter=300)
     for n, maxiter in ((512, None), (8192, 300)):
         A = gallery.diagonally_dominant(n)
         print_each_mode("Jacobi, dense", A, random_vector(n), method="jacobi", maxiter=maxiter)

@@ -85,9 +85,9 @@ class PersistentEngine(CudaEngine):
         self._shared_bytes = max((part.offset + part.nbytes for part in self._residents), default=start)
         self._table = Table(self._team, self._table_words, self.address_of)
         self._table.fill(self.writers, kinds_of_stage(self.writers, self._body), self._residents)
-        self._table_memory.close()
-        memory = self._table_memory.enter_context(DeviceMemory.holding(self.stream, self._table.packed()))
-        self._addresses["tables"] = memory.address
+        memory = DeviceMemory.holding(self.stream, self._table.packed())
+        self._table_memory.close()  # only now, so that a full card leaves no launch pointing at freed memory
+        self._addresses["tables"] = self._table_memory.enter_context(memory).address
 
     def _new_mode(self, report: int) -> Mode:
         values = {name: self.address_of(name) for name in ("tables", "scalars", "flag", "board")} | {
