@@ -61,7 +61,13 @@ def system(method, dtype, storage, side):
     return (A.toarray() if storage == "dense" else A).astype(dtype), random_vector(n, dtype, seed=1)
 
 
-@pytest.mark.parametrize(("method", "M", "dtype", "storage"), TABLE)
+@pytest.mark.parametrize(
+    ("method", "M", "dtype", "storage"),
+    [
+        pytest.param(*row, marks=[] if row[1] in (None, "jacobi") or row in SAMPLE else pytest.mark.slow)
+        for row in TABLE
+    ],
+)
 def test_table(where, method, M, dtype, storage):
     A, b = system(method, dtype, storage, side=27)
     result = solved(A, b, method=method, M=preconditioner(M, A), device=where)

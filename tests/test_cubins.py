@@ -30,7 +30,9 @@ def plan_of(monkeypatch, method, M, dtype, storage):
     return plans[0]
 
 
-@pytest.mark.parametrize("case", SAMPLE, ids=str)
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (k % 2)) for k, case in enumerate(SAMPLE)], ids=str
+)
 def test_the_conformance_table(cubin, monkeypatch, case):
     plan, is_first_of_its_type = plan_of(monkeypatch, *case), case == next(c for c in SAMPLE if c[2] == case[2])
     for stage in plan.stages if is_first_of_its_type else plan.sections["step"]:

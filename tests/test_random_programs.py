@@ -42,7 +42,9 @@ def test_in_the_simulator(simulated, seed):
     agrees_with_numpy(seed, "cuda")
 
 
-@pytest.mark.parametrize("seed", range(200, 215))
+@pytest.mark.parametrize(
+    "seed", [*range(200, 205), *(pytest.param(k, marks=pytest.mark.slow) for k in range(205, 215))]
+)
 def test_compiled(where, seed):
     agrees_with_numpy(seed, where)
 

@@ -52,6 +52,7 @@ def pytest_collection_modifyitems(items):
                 item.add_marker(pytest.mark.xfail(reason=reason, strict=True))
 
 
+@pytest.mark.slow
 def test_scipys_own_tests_pass_apart_from_the_listed_differences(tmp_path):
     pytest.importorskip("hypothesis")
     files = [Path(_isolve.__file__).parent / "tests" / name for name in ("test_iterative.py", "test_minres.py")]
