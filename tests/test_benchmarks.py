@@ -34,6 +34,7 @@ def run_peers(*arguments):
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_the_command_measures_and_redraws_and_fails_on_a_miss(tmp_path):
     pytest.importorskip("matplotlib")
     process = run_peers("--out", tmp_path, "--cases", "cpu:32", "--peers", "itersolve-cpu", "scipy-1")

@@ -38,6 +38,13 @@ SAMPLE = [
 ]
 
 
+def slow_unless(is_quick, rows):
+    return [pytest.param(*row, marks=[] if is_quick(row) else pytest.mark.slow) for row in rows]
+
+
+HALF_SAMPLE = slow_unless(lambda row: row in SAMPLE[1::2], SAMPLE)
+
+
 def test_the_table_covers_every_pair():
     for left, right in itertools.combinations(range(4), 2):
         pairs = set(itertools.product({row[left] for row in TABLE}, {row[right] for row in TABLE}))
@@ -62,11 +69,7 @@ def system(method, dtype, storage, side):
 
 
 @pytest.mark.parametrize(
-    ("method", "M", "dtype", "storage"),
-    [
-        pytest.param(*row, marks=[] if row[1] in (None, "jacobi") or row in SAMPLE else pytest.mark.slow)
-        for row in TABLE
-    ],
+    ("method", "M", "dtype", "storage"), slow_unless(lambda row: row[1] in (None, "jacobi"), TABLE)
 )
 def test_table(where, method, M, dtype, storage):
     A, b = system(method, dtype, storage, side=27)

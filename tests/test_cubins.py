@@ -17,7 +17,7 @@ from itersolve.gpu.elementwise import elementwise_source
 from itersolve.gpu.kernels import kernel_code, wrapper_code
 from itersolve.gpu.signatures import ArrayType
 from itersolve.target import Target
-from test_conformance import SAMPLE, preconditioner, system
+from test_conformance import HALF_SAMPLE, SAMPLE, preconditioner, system
 
 H100 = SimpleNamespace(largest_block=1024, warp_size=32, multiprocessors=132, resident_threads=132 * 2048)
 
@@ -30,11 +30,10 @@ def plan_of(monkeypatch, method, M, dtype, storage):
     return plans[0]
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=[pytest.mark.slow] * (k % 2)) for k, case in enumerate(SAMPLE)], ids=str
-)
-def test_the_conformance_table(cubin, monkeypatch, case):
-    plan, is_first_of_its_type = plan_of(monkeypatch, *case), case == next(c for c in SAMPLE if c[2] == case[2])
+@pytest.mark.parametrize(("method", "M", "dtype", "storage"), HALF_SAMPLE)
+def test_the_conformance_table(cubin, monkeypatch, method, M, dtype, storage):
+    case = method, M, dtype, storage
+    plan, is_first_of_its_type = plan_of(monkeypatch, *case), case == next(c for c in SAMPLE if c[2] == dtype)
     for stage in plan.stages if is_first_of_its_type else plan.sections["step"]:
         source = CudaWriter(plan, stage, choose_shape(stage, H100)).kernel_source()
         assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")

@@ -159,6 +159,7 @@ def test_any_storage_gives_the_same_answer_and_is_not_modified(form):
 
 @pytest.mark.parametrize("form", ["unsorted with duplicates", "int64 indices", "bsr", "integers", "fortran order"])
 @pytest.mark.parametrize("M", ["ssor", "block_jacobi", "chebyshev", AMG(max_coarse=2)])
+@pytest.mark.slow
 def test_any_storage_suits_any_preconditioner(form, M):
     given = copy.deepcopy(FORMS[form])
     before = pickle.dumps(given)

@@ -107,12 +107,15 @@ def test_device_args_are_held_by_reference():
 @pytest.mark.parametrize(
     "M", [AMG(line(900, 2.01)), Chebyshev(3, (0.1, 2.1)), Operator(shifted_line, 900, args=(50.0,))]
 )
+@pytest.mark.slow
 def test_preconditioners_for_an_operator(where, M):
     operator, b = Operator(shifted_line, 900, args=(0.01,), diagonal=2.01), random_vector(900)
     agrees(itersolve.solve(operator, b, method="cg", M=M, device=where), line(900, 2.01), b)
 
 
-@pytest.mark.parametrize("method", ["cg", "bicgstab", "gmres", "jacobi"])
+@pytest.mark.parametrize(
+    "method", ["cg", *(pytest.param(m, marks=pytest.mark.slow) for m in ("bicgstab", "gmres", "jacobi"))]
+)
 def test_python_matvecs_run_in_plain_mode(where, method):
     A, b = line(40, 3.0), random_vector(40)
 

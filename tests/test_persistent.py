@@ -12,7 +12,7 @@ from itersolve.gpu.device import get_device
 from itersolve.methods import GMRES
 from itersolve.operators import long_rows
 from judge import attempt, check, line, random_vector, solved
-from test_conformance import SAMPLE, preconditioner, system
+from test_conformance import HALF_SAMPLE, preconditioner, system
 from test_modes import fingerprint
 from test_random_programs import agrees_with_numpy
 
@@ -26,7 +26,7 @@ def blocks(cooperative, request, monkeypatch):
     return request.param
 
 
-@pytest.mark.parametrize(("method", "M", "dtype", "storage"), SAMPLE)
+@pytest.mark.parametrize(("method", "M", "dtype", "storage"), HALF_SAMPLE)
 def test_every_method_and_preconditioner(card, blocks, method, M, dtype, storage):
     A, b = system(method, dtype, storage, side=27 if card else 4)
     options = {"method": method, "M": preconditioner(M, A), "rtol": None if card else 1e-3, "history": True}

@@ -90,6 +90,7 @@ def test_elasticity_needs_its_rigid_body_modes(where):
     assert with_modes.iterations < solved(A, b, method="cg", M="amg", device=where).iterations / 2
 
 
+@pytest.mark.slow
 def test_another_matrix_and_a_nonsymmetric_one(where):
     A, b = gallery.poisson2d(40), random_vector(1600)
     assert solved(A - 0.02 * sp.eye_array(1600), b, method="minres", M=AMG(A), device=where).iterations <= 30

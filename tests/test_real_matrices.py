@@ -45,6 +45,7 @@ def test_west0479_fails_honestly(where, system, method):
     assert not attempt(*system("west0479"), method=method, device=where).converged
 
 
+@pytest.mark.slow
 def test_auto_solves_all_but_two_and_claims_nothing_falsely(where, data, system):
     names = {path.name.removesuffix(".mtx.gz") for path in data("matrices").glob("*.mtx.gz")}
     hard = {"west0479", "rajat01"}
