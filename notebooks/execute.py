@@ -22,8 +22,8 @@ def executed(path: Path) -> NotebookNode:
     """Run by this Python, on this checkout. A cell that fails does not stop the rest."""
     notebook = nbformat.read(path, as_version=4)
     others = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+    os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")  # an older ipykernel warns as it is imported, here too
     environment = os.environ | {
-        "PYDEVD_DISABLE_FILE_VALIDATION": "1",  # older kernels warn about their debugger
         "PYTHONPATH": os.pathsep.join([str(FOLDER.parent), *others]),
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
     }

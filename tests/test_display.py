@@ -51,7 +51,7 @@ def test_results_share_axes_and_a_failure_is_named(pyplot):
     assert legend(ax) == ["cg", "cg: MAX_ITERATIONS", "true residual of x", "tolerance"]
 
 
-@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning", "ignore:.* deprecated - use")
+@pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning", "ignore:.* deprecated(,| -) use")
 @pytest.mark.parametrize(
     "make",
     [
