@@ -1,13 +1,18 @@
 import gc
 import os
 import signal
+import sys
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from devices import GPUS
+from itersolve.backends.cpu import native
 from itersolve.backends.cuda import choice
 from itersolve.gpu import control, device, driver, kernels
+from itersolve.handles import Cancellation
 
 ROOT = Path(__file__).resolve().parent.parent
 os.environ.setdefault("ITERSOLVE_CACHE", str(ROOT / ".pytest_cache" / "kernels"))
@@ -15,6 +20,11 @@ os.environ.setdefault("MPLBACKEND", "agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 gc.set_threshold(100_000)  # Numba leaves millions of objects, which the default would go through again and again
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C, which some tests send
+
+
+def pytest_collection_modifyitems(items):
+    """SciPy's suite is one test of several minutes. If it came late, the other workers would sit idle."""
+    items.sort(key=lambda item: item.path.name != "test_scipy_suite.py")
 
 
 def pytest_runtest_setup(item):
@@ -35,33 +45,75 @@ def data():
     return find
 
 
+def clear_caches():
+    """Empties every process-wide cache that could carry a stand-in into another test, or the real thing past one.
+
+    Caches behind `load_function` hold only compiled code, and must stay: running code is called by its address.
+    """
+    device.why_no_gpu.cache_clear()
+    device.get_device.cache_clear()
+
+
+@contextmanager
+def uncompiled_stages():
+    """Makes the CPU run its stages as plain Python. Those that call a user's row function are still compiled."""
+    from uncompiled import Interpreter
+
+    interpreter, load_compiled, check = Interpreter(), native.load_function, Cancellation.check
+
+    def load_function(function, text, callee=None):
+        return interpreter.load(function, text) if callee is None else load_compiled(function, text, callee)
+
+    def check_between_slices(cancellation):
+        interpreter.raise_failure()  # a stage that raised never ends its phase, so the solve would not end either
+        check(cancellation)
+
+    with pytest.MonkeyPatch.context() as patch:
+        # `native` keeps its own, with which it loads the loop that calls the stages.
+        modules = [module for name, module in sys.modules.items() if name.startswith("itersolve.")]
+        for module in modules:
+            if module is not native and vars(module).get("load_function") is load_compiled:
+                patch.setattr(module, "load_function", load_function)
+        patch.setattr(Cancellation, "check", check_between_slices)
+        clear_caches()
+        try:
+            yield interpreter
+        finally:
+            clear_caches()
+    interpreter.raise_failure()
+
+
+@pytest.fixture
+def uncompiled():
+    with uncompiled_stages() as interpreter:
+        yield interpreter
+
+
 @pytest.fixture
 def simulated(monkeypatch):
     """Makes "cuda" a simulated GPU, and checks afterwards that all its resources were given back."""
     pytest.importorskip("numba_cuda")
     from simulated_driver import SimulatedDriver
 
-    def forget_devices():
-        device.why_no_gpu.cache_clear()
-        device.get_device.cache_clear()
-
     fake = SimulatedDriver()
     monkeypatch.setattr(driver, "api", lambda: fake)
     monkeypatch.setattr(kernels, "kernel_code", fake.kernel_code)
     monkeypatch.setattr(kernels, "wrapper_code", fake.wrapper_code)
     monkeypatch.setattr(control, "control_code", fake.control_code)
-    forget_devices()
+    clear_caches()
     yield fake
-    forget_devices()
+    clear_caches()
     if fake.allocations or fake.objects:
         gc.collect()
     assert not fake.allocations
     assert not fake.objects
 
 
-@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cuda in graphs"))])
+@pytest.fixture(params=["cpu", *GPUS])
 def where(request, monkeypatch):
-    """Each real device. A GPU comes twice, because `auto` takes graphs only for larger systems than tests have."""
+    """Each real device. `devices.wide` adds the CPU without its compiler."""
+    if request.param.endswith("uncompiled"):
+        request.getfixturevalue("uncompiled")
     if request.param.endswith("graphs"):
         monkeypatch.setattr(choice, "MOST_LOADS", -1)
     return request.param.split()[0]

@@ -36,6 +36,19 @@ SAMPLE = [
     ("gmres", None, "float32", "dense"),
     ("gmres", "jacobi", "complex64", "sparse"),
 ]
+# The rows of the table that the quick tests compile for the CPU. The slow ones compile the rest.
+COMPILED = [
+    ("jacobi", None, "float64", "sparse"),
+    ("chebyshev", "jacobi", "complex128", "dense"),
+    ("cg", "amg", "complex64", "sparse"),
+    ("cg", "matrix", "float64", "dense"),
+    ("minres", "block_jacobi", "float32", "sparse"),
+    ("bicgstab", "ssor", "complex64", "dense"),
+    ("gmres", None, "float32", "dense"),
+    ("pipelined_cg", "chebyshev", "complex128", "sparse"),
+    ("gauss_seidel", None, "float64", "sparse"),
+    ("sor", None, "float64", "sparse"),
+]
 
 
 def slow_unless(is_quick, rows):
@@ -50,6 +63,12 @@ def test_the_table_covers_every_pair():
         pairs = set(itertools.product({row[left] for row in TABLE}, {row[right] for row in TABLE}))
         refused = {(m, M) for m in ("gauss_seidel", "sor") for M in PRECONDITIONERS[1:]}
         assert pairs - {(row[left], row[right]) for row in TABLE} <= refused
+
+
+def test_the_compiled_rows_cover_every_method_preconditioner_type_and_storage():
+    assert set(COMPILED) <= set(TABLE)
+    for column in range(4):
+        assert {row[column] for row in COMPILED} == {row[column] for row in TABLE}
 
 
 def preconditioner(name, A):
@@ -68,16 +87,23 @@ def system(method, dtype, storage, side):
     return (A.toarray() if storage == "dense" else A).astype(dtype), random_vector(n, dtype, seed=1)
 
 
-@pytest.mark.parametrize(
-    ("method", "M", "dtype", "storage"), slow_unless(lambda row: row[1] in (None, "jacobi"), TABLE)
-)
-def test_table(where, method, M, dtype, storage):
-    A, b = system(method, dtype, storage, side=27)
+def conforms(where, method, M, dtype, storage, side):
+    A, b = system(method, dtype, storage, side)
     result = solved(A, b, method=method, M=preconditioner(M, A), device=where)
     assert result.x.dtype == dtype
     assert (result.method, result.preconditioner) == (method, M)
     assert result.device.startswith(where)
     assert 2 <= result.iterations <= 100
+
+
+@pytest.mark.parametrize(("method", "M", "dtype", "storage"), slow_unless(lambda row: row in COMPILED, TABLE))
+def test_table(where, method, M, dtype, storage):
+    conforms(where, method, M, dtype, storage, side=27)
+
+
+@pytest.mark.parametrize(("method", "M", "dtype", "storage"), TABLE)
+def test_table_uncompiled(uncompiled, method, M, dtype, storage):
+    conforms("cpu", method, M, dtype, storage, side=9 if storage == "sparse" else 5)
 
 
 @pytest.mark.parametrize(("method", "M", "dtype", "storage"), SAMPLE)

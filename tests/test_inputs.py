@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import itersolve
+from devices import wide_on_the_cpu
 from itersolve import methods
 from itersolve.gpu import device
 from itersolve.preconditioners import AMG
@@ -159,11 +160,11 @@ def test_any_storage_gives_the_same_answer_and_is_not_modified(form):
 
 @pytest.mark.parametrize("form", ["unsorted with duplicates", "int64 indices", "bsr", "integers", "fortran order"])
 @pytest.mark.parametrize("M", ["ssor", "block_jacobi", "chebyshev", AMG(max_coarse=2)])
-@pytest.mark.slow
-def test_any_storage_suits_any_preconditioner(form, M):
+@wide_on_the_cpu
+def test_any_storage_suits_any_preconditioner(where, form, M):
     given = copy.deepcopy(FORMS[form])
     before = pickle.dumps(given)
-    result = itersolve.solve(given, B, M=M, device="cpu")
+    result = itersolve.solve(given, B, M=M, device=where)
     np.testing.assert_allclose(A @ result.x, B, atol=1e-6)
     assert pickle.dumps(given) == before
 

@@ -42,6 +42,11 @@ def test_in_the_simulator(simulated, seed):
     agrees_with_numpy(seed, "cuda")
 
 
+@pytest.mark.parametrize("seed", range(150))
+def test_uncompiled(uncompiled, seed):
+    agrees_with_numpy(seed, "cpu")
+
+
 @pytest.mark.parametrize(
     "seed", [*range(200, 205), *(pytest.param(k, marks=pytest.mark.slow) for k in range(205, 215))]
 )

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import itersolve
+from devices import wide
 from itersolve import gallery
 from itersolve.backends.cuda.shape import choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
@@ -115,7 +116,7 @@ def test_products_on_the_card(card, name):
 
 @pytest.mark.parametrize("name", NEW_KERNELS)
 @pytest.mark.parametrize(("stored", "dtype"), [("f4", "f4"), ("c8", "c8"), ("c16", "c16"), ("f8", "c16")])
-@pytest.mark.slow
+@wide
 def test_other_types(where, name, stored, dtype):
     A = FORMATS[name][0] * (1 + 0.3j if stored[0] == "c" else 1)
     agrees_with_scipy(A.astype(stored), dtype, where)

@@ -1,0 +1,11 @@
+"""The values that the `where` fixture takes."""
+
+import pytest
+
+# A GPU comes twice, because `auto` takes graphs only for larger systems than tests have.
+GPUS = [pytest.param(name, marks=pytest.mark.gpu) for name in ("cuda", "cuda in graphs")]
+CPUS = ["cpu uncompiled", pytest.param("cpu", marks=pytest.mark.slow)]
+
+# For tests of small systems that need many different kernels: on the CPU, only `-m slow` compiles them.
+wide = pytest.mark.parametrize("where", [*CPUS, *GPUS], indirect=True)
+wide_on_the_cpu = pytest.mark.parametrize("where", CPUS, indirect=True)
