@@ -39,6 +39,10 @@ def why_no_gpu() -> str | None:
         return "NUMBA_ENABLE_CUDASIM is set, which turns Numba's CUDA compiler off"
     if missing := [name for name in ("numba-cuda", "cuda-core", "cuda-bindings") if version_of(name) is None]:
         return f"{missing[0]} is not installed. It needs an NVIDIA GPU and driver; then, {_INSTALL}"
+    from itersolve.gpu.packages import version_conflict  # it imports a dependency of numba-cuda
+
+    if conflict := version_conflict():
+        return conflict
     try:
         (status,) = driver.api().cuInit(0)
     except (ImportError, OSError, RuntimeError):
