@@ -7,16 +7,23 @@ import re
 import warnings
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+from cuda import pathfinder
+from cuda.bindings import nvjitlink
+from cuda.bindings.nvrtc import nvrtcVersion
 from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 from numba import cuda
 from numba.cuda import types
+from numba.cuda.cudadrv import nvrtc
 from numba.cuda.cudadrv.linkable_code import LinkableCode
 from numba.cuda.np.numpy_support import from_dtype
 
+from itersolve.errors import Error
 from itersolve.gpu import intrinsics
 from itersolve.gpu.kernels import ErrorTexts, KernelSource, Library
+from itersolve.gpu.packages import linker_requirement
 from itersolve.gpu.signatures import ArrayType, ParameterType, Pointer
 
 _SHARED_OPTIONS = ("debug", "lineinfo", "fastmath", "opt")
@@ -59,7 +66,9 @@ def compile_wrapper(source: KernelSource, kernel: Any, capability: tuple[int, in
 
 
 def compile_cuda_c(entry: str, text: str, capability: tuple[int, int]) -> bytes:
-    return _link(entry, [_object_from_cuda_c(text, capability)], capability)
+    """For the library's own source, which includes no header and so needs none to be installed."""
+    options = ProgramOptions(arch=_architecture(capability), relocatable_device_code=True)
+    return _link(entry, [Program(text, "c++", options).compile("cubin")], capability)
 
 
 def _compile(
@@ -86,40 +95,89 @@ def _compile(
     entry = re.search(r"\.entry\s+(\w+)", ptx)
     assert entry is not None
     linked = [*others, *map(LinkableCode.from_path_or_obj, link)]
-    objects = [_object(part, capability) for part in (ptx, *linked)]
-    return _link(entry[1], objects, capability, max_registers, options.get("debug"), options.get("lineinfo"))
+    debug, lineinfo = bool(options.get("debug")), bool(options.get("lineinfo"))
+    objects = [_object(part, capability, debug, lineinfo) for part in (ptx, *linked)]
+    return _link(entry[1], objects, capability, max_registers, debug, lineinfo)
 
 
-def _object(part: Any, capability: tuple[int, int]) -> Any:
+def _object(
+    part: str | LinkableCode | ObjectCode, capability: tuple[int, int], debug: bool, lineinfo: bool
+) -> ObjectCode:
     if isinstance(part, str):
         return ObjectCode.from_ptx(part.encode())
     if not isinstance(part, LinkableCode):
         return part
     data = part.data.encode() if isinstance(part.data, str) else bytes(part.data)
     if (kind := type(part).__name__) == "CUSource":
-        return _object_from_cuda_c(data.decode(), capability)
+        options = ProgramOptions(
+            name=part.name,
+            arch=_architecture(capability),
+            include_path=_header_folders(),
+            relocatable_device_code=True,
+            debug=debug or None,
+            lineinfo=lineinfo or None,
+        )
+        return Program(data.decode(), "c++", options).compile("cubin")
     if kind not in _LOADERS:
         raise TypeError(f"it links {part.name}, and only CUDA source, PTX, cubins and object files can be linked here")
     return getattr(ObjectCode, _LOADERS[kind])(data)
 
 
-def _object_from_cuda_c(text: str, capability: tuple[int, int]) -> Any:
-    options = ProgramOptions(arch=_architecture(capability), relocatable_device_code=True)
-    return Program(text, "c++", options).compile("cubin")
+def _header_folders() -> list[str]:
+    """Where numba-cuda has NVRTC look, in its order. Its own call of NVRTC makes PTX, which needs a driver."""
+    numba_cuda = Path(nvrtc.__file__).parent.parent
+    _, major, _ = nvrtcVersion()
+    runtime, cccl = (pathfinder.locate_nvidia_header_directory(name) for name in ("cudart", "cccl"))
+    folders = [
+        numba_cuda / "include" / str(major),
+        runtime.abs_path if runtime else cuda.config.CUDA_INCLUDE_PATH,
+        cccl.abs_path if cccl else None,
+        numba_cuda / "memory_management",
+        *cuda.config.CUDA_NVRTC_EXTRA_SEARCH_PATHS.split(":"),
+    ]
+    return [str(folder) for folder in folders if folder]
 
 
 def _link(
     entry: str,
-    objects: list[Any],
+    objects: list[ObjectCode],
     capability: tuple[int, int],
     max_registers: int | None = None,
-    debug: bool | None = None,
-    lineinfo: bool | None = None,
+    debug: bool = False,
+    lineinfo: bool = False,
 ) -> bytes:
     options = LinkerOptions(
         arch=_architecture(capability), max_register_count=max_registers, debug=debug or None, lineinfo=lineinfo or None
     )
-    return entry.encode() + b"\0" + bytes(Linker(*objects, options=options).link("cubin").code)
+    try:
+        cubin = Linker(*objects, options=options).link("cubin")
+    except nvjitlink.nvJitLinkError as error:
+        _check_linker_version(objects, error)
+        raise
+    return entry.encode() + b"\0" + bytes(cubin.code)
+
+
+def _check_linker_version(objects: list[ObjectCode], error: Exception) -> None:
+    """Explains a failed link if nvJitLink is older than the compiler of its input.
+
+    The packages' metadata does not show this where one of the two comes from a toolkit, or where another package
+    loaded its own nvJitLink first.
+    """
+    if "Unsupported .version" in str(error):  # of PTX, whose heading names the release that wrote it
+        headings = (re.search(rb"release (\d+)\.(\d+)", bytes(part.code)) for part in objects)
+        compiler = max(((int(found[1]), int(found[2])) for found in headings if found), default=(0, 0))
+    elif "bad input" in str(error):  # a cubin, which NVRTC wrote
+        _, major, minor = nvrtcVersion()
+        compiler = major, minor
+    else:
+        return
+    linker = nvjitlink.version()
+    if linker < compiler:
+        raise Error(
+            f"nvJitLink {linker[0]}.{linker[1]} cannot link code from CUDA {compiler[0]}.{compiler[1]}. "
+            f'Run: pip install "{linker_requirement(*compiler)}". If that is installed already, another package '
+            "loaded an older nvJitLink first: check LD_LIBRARY_PATH, and that PyTorch is for the same major version"
+        ) from error
 
 
 def _architecture(capability: tuple[int, int]) -> str:

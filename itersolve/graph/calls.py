@@ -75,6 +75,7 @@ class Call:
 
 def kernel_call(role: str, kernel: Any, grid: Any, block: Any, args: Any, shared_bytes: Any, name: Any) -> Call:
     """`role` says which one this is, as in "stage 2"."""
+    refuse_mlir_kernel(role, kernel)
     if not (hasattr(kernel, "py_func") and hasattr(kernel, "forall")):
         raise TypeError(f"{role} must be a function decorated with numba.cuda.jit, not {kernel!r}")
     name = checked_name(name, kernel.py_func.__name__)
@@ -89,6 +90,15 @@ def kernel_call(role: str, kernel: Any, grid: Any, block: Any, args: Any, shared
     grid, block = (_dimensions(given, what, label) for given, what in ((grid, "grid"), (block, "block")))
     shared_bytes = check_integer(f"shared_bytes of {label}", shared_bytes, 0)
     return Call(name, label, "kernel", operands, kernel, grid, block, shared_bytes)
+
+
+def refuse_mlir_kernel(role: str, kernel: object) -> None:
+    """numba-cuda-mlir's kernels have the attributes of numba-cuda's, but numba-cuda cannot compile what they call."""
+    if any(kind.__module__.partition(".")[0] == "numba_cuda_mlir" for kind in type(kernel).__mro__):
+        raise TypeError(
+            f"{role} was decorated by numba-cuda-mlir, and itersolve compiles with numba-cuda: "
+            "write `from numba import cuda` in place of `from numba_cuda_mlir import cuda`"
+        )
 
 
 def elementwise_call(role: str, operation: str, target: Any, source: Any, name: Any) -> Call:
