@@ -1,4 +1,7 @@
-"""Lists the public interface as docs/reference.md gives it. Run it to print the lists."""
+"""Lists the public interface as docs/reference.md gives it. Run it to print the lists.
+
+`RETURNED` and `COMMANDS` are the only place where the tests of the public interface name a private module.
+"""
 
 import ast
 import dataclasses
@@ -28,6 +31,7 @@ RETURNED = (
     machine.Availability,
     machine.GpuProperties,
 )
+COMMANDS = typer.main.get_command(app).commands
 
 
 def is_public(name):
@@ -67,7 +71,7 @@ def describe(name, thing, is_made_by_users=True):
 
 
 def commands():
-    for name, command in typer.main.get_command(app).commands.items():
+    for name, command in COMMANDS.items():
         yield " ".join(["itersolve", name, *(flag for p in command.params for flag in (*p.opts, *p.secondary_opts))])
 
 
