@@ -10,14 +10,15 @@ import numpy as np
 from itersolve.program.nodes import BOOL, INT, REAL, Node
 from itersolve.program.traced import common_dtype
 
-# What the frames of the back ends and the helper functions are called.
+# Every name that a back end's frame or namespace holds. The namespaces cannot be asked, because that would import
+# Numba even when the cache is warm, so tests/test_names.py checks this list against them and the generated sources.
 _RESERVED = """
-    abs abs_squared add_complex_product add_pairs add_product arguments as_array at base bool_ collect combine
-    combine_all complex complex128 complex64 complex_abs complex_divide cuda dots_of_block dots_of_grid dots_of_team
-    dots_with end first_row flag float32 float64 fold give_sums i inf inside int32 int64 jit k kernel lane last_row
-    loose_add meet min n nan offset own_row partials parts phase pointer range real row scratch select shift sqrt
-    stride sum_blocks sum_lane_pairs sum_lanes sum_threads sums team term ticket uint32 uint8 value_or_nan weighted
-    whole
+    abs abs_squared add_complex_product add_pairs add_product address_of arguments arrivals as_array at base
+    block_on_stack bool_ collect combine combine_all complex complex128 complex64 complex_abs complex_divide
+    copy_words cuda dots_of_block dots_of_grid dots_of_team dots_with end first_row flag float32 float64 fold
+    give_sums i in_shared inf inside int32 int64 jit k kernel lane last_row loose_add meet min multiply_diagonals n
+    nan nanoseconds offset own_row partials parts phase pointer range real row scratch select shift sqrt stride
+    sum_blocks sum_lane_pairs sum_lanes sum_threads sums team term ticket uint32 uint8 value_or_nan weighted whole
 """.split()  # noqa: SIM905
 
 
@@ -28,14 +29,15 @@ class Names:
         self._taken = set(_RESERVED)
 
     def new(self, wish: str, second_wish: str | None = None) -> str:
-        wishes = [_identifier(name) for name in (wish, second_wish) if name]
+        wishes = [identifier(name) for name in (wish, second_wish) if name]
         numbered = (f"{wishes[-1]}_{number}" for number in range(2, len(self._taken) + 3))
         name = next(name for group in (wishes, numbered) for name in group if name not in self._taken)
         self._taken.add(name)
         return name
 
 
-def _identifier(wish: str) -> str:
+def identifier(wish: str) -> str:
+    """A legal name that does not start with an underscore."""
     name = re.sub(r"\W", "_", wish, flags=re.ASCII).lstrip("_") or "value"
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"the_{name}"
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import hashlib
 import inspect
+import re
+import textwrap
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.backends.expressions import Names, bare, converted, literal, spell, type_name
+from itersolve.backends.expressions import Names, bare, converted, identifier, literal, spell, type_name
 from itersolve.backends.row_product import UINT32, RowProduct
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.signatures import load, stored_type
@@ -108,7 +111,10 @@ class StageWriter(ABC):
 
     @abstractmethod
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
-        """Sets the coefficients to the inner products of a basis with a vector that the rows have written."""
+        """Sets the coefficients to the inner products of a basis with a vector that the rows have written.
+
+        The planner gives such a stage no other sums.
+        """
 
     def combine_lanes(self, product: RowProduct) -> Iterable[str]:
         return ()
@@ -202,10 +208,10 @@ class StageWriter(ABC):
             arrays = self.array(basis.name, basis), capacity, self.array(node.detail.name, node.detail)
             text = f"{type_name(node.dtype)}({self.combination(*arrays, last)})"
             return self._assign(self.row_updates, self.names.new("combined"), text)
-        routine = node.detail.function
-        self.routines.append(f"@jit\n{inspect.getsource(routine)}")
+        routine, definition = _routine_source(node.detail.function)
+        self.routines.append(definition)
         arguments = [*(self.array(workspace.name, workspace) for workspace in node.detail.workspaces), *others, last]
-        return self._assign(self.epilogue, self._name(node), f"{routine.__name__}({', '.join(arguments)})")
+        return self._assign(self.epilogue, self._name(node), f"{routine}({', '.join(arguments)})")
 
     def _name(self, node: Node) -> str:
         return self.names.new(node.name, f"new_{node.name}") if node.name else self.names.new("t")
@@ -296,6 +302,17 @@ class StageWriter(ABC):
     def _transfer(self, transfer: Transfer) -> list[str]:
         stores = [line for slot, value in transfer.assign for line in _store(slot, literal(value, slot.dtype))]
         return stores + (self.announce(transfer.phase) if transfer.phase != self.stage.phase else [])
+
+
+def _routine_source(routine: Callable[..., object]) -> tuple[str, str]:
+    """A routine's name in the generated source, and its definition.
+
+    No other name there starts with an underscore. The digest keeps apart two routines of one name, which the
+    persistent kernel would otherwise confuse, because it puts all stages in one module.
+    """
+    source = textwrap.dedent(inspect.getsource(routine))
+    name = f"_{identifier(routine.__name__)}_{hashlib.sha256(source.encode()).hexdigest()[:8]}"
+    return name, "@jit\n" + re.sub(r"^def\s+\w+", f"def {name}", source, count=1, flags=re.MULTILINE)
 
 
 def _load(slot: Slot) -> str:

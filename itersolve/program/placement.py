@@ -39,6 +39,7 @@ def place(section: Section, stores: Mapping[str, Node], protected: set[str]) -> 
         wanted = delayed
 
     keys = {node: _stage_key(node, at) for node, at in depth.items() if node.op not in STORED}
+    keys |= _separate_dots(sums, keys)
     # A routine has effects, so unlike other scalar work it needs a stage even if it waits for none.
     keys |= {node: (0, 0, 0) for node in nodes if node.op == "routine" and not any(ready[arg] for arg in node.args)}
     store_keys = {
@@ -64,6 +65,18 @@ def _stage_key(node: Node, depth: int) -> tuple[int, int, int]:
     if node.op in OWN_STAGE:
         return depth, len(node.detail.rows) if node.op == "sweep" else node.length or 0, 1 + node.order
     return depth, (node.args[0].length if node.op in REDUCTIONS else node.length) or 0, 0
+
+
+def _separate_dots(sums: list[Node], keys: Mapping[Node, tuple[int, int, int]]) -> dict[Node, tuple[int, int, int]]:
+    """Inner products with a basis fill all of a stage's partial sums, so beside other sums they get a later stage."""
+    taken = {keys[node] for node in sums if node.op != "dots"}
+    moved = {}
+    for node in (node for node in sums if node.op == "dots"):
+        depth, length, _ = key = keys[node]
+        if key in taken:
+            moved[node] = depth, length, 1 + node.order
+        taken.add(key)
+    return moved
 
 
 def _ends_a_stage(node: Node) -> bool:

@@ -28,6 +28,14 @@ def combine_all(basis: Any, n: int, first: int, end: int, spare: int, coefficien
 
 
 @jit
+def combine(basis: Any, n: int, i: int, coefficients: Any, count: int) -> Any:
+    total = 0.0
+    for k in range(count):
+        total += coefficients[k] * basis[k * n + i]
+    return total
+
+
+@jit
 def dots_with(
     partials: Any, chunk: int, basis: Any, n: int, first: int, end: int, vector: Any, count: int, zero: Any
 ) -> None:
@@ -51,7 +59,8 @@ def _functions() -> dict[str, Any]:
     target = SimpleNamespace(
         jit=jit, select=select, exact_product=exact_product, sqrt=sqrt, as_array=numba.carray, value_or_nan=value_or_nan
     )
-    own = {"pointer": pointer, "loose_add": loose_add, "combine_all": combine_all, "dots_with": dots_with}
+    own = {"pointer": pointer, "loose_add": loose_add, "dots_with": dots_with}
+    own |= {"combine": combine, "combine_all": combine_all}
     return arithmetic(target) | own | {"block_on_stack": block_on_stack, "multiply_diagonals": multiply_diagonals}
 
 

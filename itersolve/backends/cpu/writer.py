@@ -39,6 +39,7 @@ class CpuWriter(StageWriter):
         self._before_rows: list[str] = []
         self._before_block: list[str] = []
         self._joins: list[str] = []
+        self._combined_bases: set[str] = set()
         super().__init__(plan, stage)
         if self.accumulators:
             self._join_accumulators()
@@ -102,7 +103,6 @@ class CpuWriter(StageWriter):
         self._joins += self._for_each_chunk(f"{total} += {place}" for total, place in places.items())
 
     def _partials(self, dtype: np.dtype[Any], count: int) -> str:
-        assert not self.partial_sums, "the partial sums have one owner"
         self.partial_sums = count * dtype.itemsize // REAL.itemsize
         return self.add_parameter("chunk_sums", dtype, "partials")
 
@@ -121,7 +121,9 @@ class CpuWriter(StageWriter):
 
     def combination(self, basis: str, capacity: str, coefficients: str, count: str) -> str:
         """Made beforehand, a vector at a time: going through every vector for each row would thrash the cache."""
-        assert not any(line.startswith("combine_all") for line in self._before_rows), "there is room for one"
+        if basis in self._combined_bases:  # a basis has one spare vector, and another combination is in it
+            return f"combine({basis}, int64(n), i, {coefficients}, {count})"
+        self._combined_bases.add(basis)
         _, first, end, *_ = self._frame
         self._before_rows.append(f"combine_all({basis}, int64(n), {first}, {end}, {capacity}, {coefficients}, {count})")
         return f"{basis}[{capacity} * int64(n) + i]"

@@ -29,6 +29,8 @@ def fits_in_blocks(engine: CudaEngine, rows: int) -> bool:
     plan, stages = engine.plan, list(engine.plan.stages)
     if len({writer.callee for writer in engine.writers} - {None}) > 1:  # one kernel calls one user's function
         return False
+    if engine.workspaces() or any(writer.routines for writer in engine.writers):  # all blocks would share a workspace
+        return False
     in_one_thread = all(node.op in ("dot", "squares") for stage in stages for node in stage.sums)
     single = all(plan.vectors[name].copies == 1 for name in ("solution", "best"))
     return (

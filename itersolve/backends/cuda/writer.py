@@ -112,7 +112,6 @@ class CudaWriter(RowsWriter):
         return f"{self.block_index} * {rows}", f"{self.grid} * {rows}"
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
-        assert len(self.stage.sums) == 1, "the partial sums have one owner"
         rows, warps, zero = self.shape.block // self.lanes, self.shape.warps, literal(0, coefficients.dtype)
         partials = self.add_parameter("block_dots", coefficients.dtype, "partials")
         self.partial_sums = coefficients.nbytes // 8

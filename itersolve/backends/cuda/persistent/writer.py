@@ -65,7 +65,6 @@ class TeamWriter(RowsWriter):
         return "first_row", f"cuda.blockDim.x >> {self.lanes.bit_length() - 1}"
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
-        assert len(self.stage.sums) == 1, "the board has one owner"
         totals = self.add_parameter(coefficients.name, REAL, coefficients)
         parts, zero = coefficients.dtype.itemsize // 8, literal(0, coefficients.dtype)
         self.partial_sums = coefficients.nbytes // 8
