@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from itersolve import cache as disk
@@ -113,15 +114,29 @@ def load_wrapper(device: Device, source: KernelSource, kernel: Any) -> Kernel:
     """It is compiled once for as long as the user's kernel exists."""
     loaders = _wrappers.setdefault(kernel, {})
     if (device, source) not in loaders:
-        code, error_texts = wrapper_code(source, kernel, device.capability)
-        share = getattr(kernel, "targetoptions", {}).get("shared_memory_carveout")
-
-        def load() -> Kernel:
-            loaded = Kernel(device, code, error_texts)
-            if share is not None:
-                loaded.set_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT", _CARVEOUTS.get(str(share).lower(), share))
-            return loaded
-
-        # The word for a debug kernel's exception is part of the loaded code, so each use needs its own.
-        loaders[device, source] = cache(load) if error_texts is None else load
+        with compiler_lock:
+            if (device, source) not in loaders:  # another thread may have compiled it meanwhile
+                loaders[device, source] = _compile_wrapper(device, source, kernel)
     return loaders[device, source]()
+
+
+def _compile_wrapper(device: Device, source: KernelSource, kernel: Any) -> Callable[[], Kernel]:
+    callee = detached(kernel) if isinstance(kernel, FunctionType) else kernel
+    code, error_texts = wrapper_code(source, callee, device.capability)
+    share = getattr(kernel, "targetoptions", {}).get("shared_memory_carveout")
+
+    def load() -> Kernel:
+        loaded = Kernel(device, code, error_texts)
+        if share is not None:
+            loaded.set_attribute("PREFERRED_SHARED_MEMORY_CARVEOUT", _CARVEOUTS.get(str(share).lower(), share))
+        return loaded
+
+    # The word for a debug kernel's exception is part of the loaded code, so each use needs its own.
+    return cache(load) if error_texts is None else load
+
+
+def detached(function: FunctionType) -> FunctionType:
+    """A copy for Numba to hold, so that compiled code does not keep alive the function under which it is cached."""
+    copy = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy

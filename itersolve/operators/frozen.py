@@ -1,43 +1,49 @@
-"""A function with the outside values that it has now.
+"""A row function with the outside values that it has now, as one object for equal code and values.
 
 Numba compiles globals and closure variables in as constants, and compiled code is kept by function. So a function
-whose globals have changed must count as another one.
+whose values have changed must count as another one, and a function that was only defined again as the same one.
 """
 
-import hashlib
-import types
+import os
+import threading
 import weakref
-from typing import Any
+from collections import OrderedDict
+from types import FunctionType
 
-import numpy as np
+from itersolve.operators.snapshot import Snapshot, take_snapshot
 
-_latest: weakref.WeakKeyDictionary[Any, tuple[Any, Any]] = weakref.WeakKeyDictionary()
+# Compiled code lasts as long as its frozen function. The latest ones outlive their Operators, so that a loop which
+# makes a new Operator at every step compiles once.
+_MOST_RECENT = 32
+_MOST_RECENT_BYTES = 256 << 20  # of captured arrays
 
-
-def frozen(function: Any) -> Any:
-    """The same object each time, for as long as those values stay the same."""
-    outside = {name: function.__globals__[name] for name in _names(function.__code__) if name in function.__globals__}
-    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
-    key = _fingerprint((*outside.values(), *enclosed, function.__defaults__))
-    if function not in _latest or _latest[function][0] != key:
-        namespace = {"__name__": function.__module__} | {name: _private(value) for name, value in outside.items()}
-        cells = tuple(types.CellType(_private(value)) for value in enclosed)
-        _latest[function] = key, types.FunctionType(function.__code__, namespace, None, function.__defaults__, cells)
-    return _latest[function][1]
+_alive: weakref.WeakValueDictionary[Snapshot, FunctionType] = weakref.WeakValueDictionary()
+_recent: OrderedDict[FunctionType, int] = OrderedDict()  # with the bytes of its arrays; the latest is last
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-def _names(code: types.CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return [*code.co_names, *(name for constant in inner for name in _names(constant))]
+def frozen(function: FunctionType) -> FunctionType:
+    """A copy that no later change reaches. Equal code with equal values gives the same object."""
+    return restored(take_snapshot(function))
 
 
-def _private(value: Any) -> Any:
-    return value.copy() if isinstance(value, np.ndarray) else value
+def restored(snapshot: Snapshot) -> FunctionType:
+    """The one frozen function of a snapshot."""
+    function = _alive.get(snapshot)
+    if function is None:
+        function = snapshot.build()  # outside the lock, because a helper with declared signatures is compiled here
+        vars(function)["snapshot"] = snapshot
+    with _lock:
+        function = _alive.setdefault(snapshot, function)
+        _recent[function] = snapshot.nbytes
+        _recent.move_to_end(function)
+        while len(_recent) > _MOST_RECENT or (len(_recent) > 1 and sum(_recent.values()) > _MOST_RECENT_BYTES):
+            _recent.popitem(last=False)
+    return function
 
 
-def _fingerprint(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return tuple(map(_fingerprint, value))
-    if isinstance(value, np.ndarray | np.generic):
-        return str(value.dtype), value.shape, hashlib.sha256(value.tobytes()).digest()
-    return repr(value) if isinstance(value, bool | int | float | complex | str) else id(value)
+def snapshot_of(frozen_function: FunctionType) -> Snapshot:
+    snapshot: Snapshot = vars(frozen_function)["snapshot"]
+    return snapshot

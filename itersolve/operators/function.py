@@ -6,6 +6,8 @@ import copy
 import inspect
 import math
 from collections.abc import Callable
+from functools import partial
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,10 @@ from itersolve.checks import check_flag, check_integer
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
 from itersolve.graph.operands import as_value
-from itersolve.operators.frozen import frozen
+from itersolve.operators.frozen import frozen, restored, snapshot_of
 from itersolve.operators.inputs import checked_matrix, checked_vector, working_dtype
 from itersolve.operators.limits import MAX_ROWS
+from itersolve.operators.matvec import Matvec
 from itersolve.operators.system import System
 from itersolve.program.matrix import Matrix, RowWriter
 from itersolve.program.opaque import Opaque
@@ -34,7 +37,7 @@ class Operator:
         diagonal: One number, or one for each entry. Jacobi scaling needs it.
     """
 
-    _matvec: Callable[[Any, Any], Any]
+    _matvec: Callable[[Any, Any], None]  # always leaves the product in its second argument
 
     def __init__(
         self,
@@ -49,7 +52,7 @@ class Operator:
         function = getattr(function, "py_func", function)
         if not inspect.isfunction(function):
             raise TypeError(f"an Operator takes a plain function, not {function!r}: see also Operator.from_matvec")
-        self._function: Callable[..., Any] | None = frozen(function)
+        self._function: FunctionType | None = frozen(function)
         self._args = self._checked_args(args)
 
     @classmethod
@@ -62,13 +65,38 @@ class Operator:
         hermitian: bool = False,
         diagonal: Any = None,
     ) -> Operator:
-        """`f(x, out)` writes `A x` into `out`, both in the library of `b`. The mode is then `plain`."""
+        """`f(x, out)` writes `A x` into `out`, or returns it. Both are in the library of `b`. The mode is `plain`."""
         if not callable(f):
             raise TypeError(f"from_matvec takes a function f(x, out), not {type(f).__name__}")
         operator = cls.__new__(cls)
         operator._describe(shape, dtype, hermitian, diagonal)
-        operator._function, operator._args, operator._matvec = None, (), f
+        operator._function, operator._args, operator._matvec = None, (), Matvec(f)
         return operator
+
+    def __copy__(self) -> Operator:
+        duplicate = type(self).__new__(type(self))
+        vars(duplicate).update(vars(self))
+        return duplicate
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Operator:
+        """Device arrays are held by reference, so the copy refers to the same ones."""
+        memo[id(self)] = duplicate = copy.copy(self)
+        vars(duplicate).update(copy.deepcopy({k: v for k, v in vars(self).items() if k != "_args"}, memo))
+        duplicate._args = tuple(arg if isinstance(arg, DeviceArray) else arg.copy() for arg in self._args)
+        return duplicate
+
+    def __getstate__(self) -> dict[str, object]:
+        """A row function goes by value: found by name, it would read the globals of the process that loads it."""
+        for arg in self._args:
+            if isinstance(arg, DeviceArray):
+                raise TypeError(
+                    f"an Operator cannot be pickled while its {arg.name} is a device array, which it holds by "
+                    "reference: give it a host array, or make the Operator in the process that uses it"
+                )
+        return vars(self) | {"_function": self._function and snapshot_of(self._function)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _function=state["_function"] and restored(state["_function"]))
 
     def _describe(self, shape: Any, dtype: Any, hermitian: Any, diagonal: Any) -> None:
         extents = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
@@ -132,12 +160,15 @@ def as_operator(given: Any, name: str) -> Operator | None:
     if len(given.shape) != 2 or given.shape[0] != given.shape[1]:
         raise ValueError(f"{name} must be square, but has shape {tuple(given.shape)}")
 
-    def apply(x: Any, out: Any) -> None:
-        out[...] = given.matvec(x).reshape(-1)
-
+    apply = partial(_apply_linear_operator, given)
     operator = Operator.from_matvec(apply, given.shape[0], getattr(given, "dtype", None) or np.float64)
+    operator._matvec = apply  # it is known to write to out, so nothing has to find that out
     operator._library = "cupy" if any(k.__module__.startswith("cupyx") for k in type(given).__mro__) else "numpy"
     return operator
+
+
+def _apply_linear_operator(linear_operator: Any, x: Any, out: Any) -> None:
+    out[...] = linear_operator.matvec(x).reshape(-1)
 
 
 class RowFunction(Matrix):

@@ -4,7 +4,6 @@ Numba's own cache needs a source file for each function, and trusts whatever it 
 """
 
 import ctypes
-import types
 import weakref
 from functools import cache
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 
 from itersolve import cache as disk
 from itersolve.errors import Error
+from itersolve.gpu.kernels import detached
 from itersolve.guards import compiler_lock, uninterrupted
 from itersolve.program.plan import PHASE_WORD
 
@@ -73,16 +73,9 @@ class LinkedFunction(NativeFunction):
         from itersolve.backends.cpu.compiler import compile_source
 
         with disk.counted():
-            self._compiled = compile_source(function, text, _detached(callee))
+            self._compiled = compile_source(function, text, detached(callee))
         self.address = self._compiled.address
         self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
-
-
-def _detached(function: Any) -> Any:
-    """A copy, so that the compiled code does not keep its own key alive."""
-    return types.FunctionType(
-        function.__code__, function.__globals__, None, function.__defaults__, function.__closure__
-    )
 
 
 _linked: weakref.WeakKeyDictionary[Any, dict[str, NativeFunction]] = weakref.WeakKeyDictionary()
