@@ -29,6 +29,7 @@ def check_outputs(path):
     assert path.stat().st_size < 300_000
 
 
+@pytest.mark.slow
 @each_notebook
 def test_it_runs_without_a_gpu_and_without_warnings(path, tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse as sp
 
 import itersolve
+from devices import wide
 from judge import line, norm, random_vector, true_residual
 
 
@@ -22,12 +23,12 @@ def free_grid(m):
         ("auto", "auto", "float64"),
         ("cg", None, "float32"),
         ("cg", "amg", "float64"),
-        ("cg", "amg", "float32"),
+        pytest.param("cg", "amg", "float32", marks=pytest.mark.slow),
         pytest.param("minres", "ssor", "float64", marks=pytest.mark.slow),
         pytest.param("bicgstab", "jacobi", "complex128", marks=pytest.mark.slow),
         pytest.param("gmres", "amg", "float64", marks=pytest.mark.slow),
-        ("chebyshev", "jacobi", "float64"),
-        ("sor", None, "float64"),
+        pytest.param("chebyshev", "jacobi", "float64", marks=pytest.mark.slow),
+        pytest.param("sor", None, "float64", marks=pytest.mark.slow),
     ],
 )
 def test_constants_are_removed_from_b_and_x(where, method, M, dtype):
@@ -40,6 +41,7 @@ def test_constants_are_removed_from_b_and_x(where, method, M, dtype):
     assert abs(result.x.mean()) <= np.finfo(dtype).eps * norm(result.x)
 
 
+@wide
 def test_vectors_need_not_be_orthonormal_and_may_be_rows_or_columns(where):
     A, b = sp.block_diag([free_line(20), free_line(30)], format="csr"), random_vector(50)
     vectors = np.array([np.r_[np.ones(20), np.zeros(30)], np.full(50, 1e9)])
@@ -49,6 +51,7 @@ def test_vectors_need_not_be_orthonormal_and_may_be_rows_or_columns(where):
         assert result.inconsistency == pytest.approx(np.hypot(b[:20].sum() / 20**0.5, b[20:].sum() / 30**0.5))
 
 
+@wide
 def test_a_complex_null_vector(where):
     phases = np.exp(1j * np.arange(25))
     A, b = phases[:, None] * free_grid(5).toarray() * phases.conj(), random_vector(25, complex)
@@ -56,6 +59,7 @@ def test_a_complex_null_vector(where):
     np.testing.assert_allclose(result.x, np.linalg.pinv(A, 1e-10) @ b, atol=1e-6)
 
 
+@wide
 @pytest.mark.parametrize("nullspace", ["constant", np.ones(49)], ids=["constant", "vector"])
 def test_a_b_that_is_all_null_gives_zero(where, nullspace):
     result = itersolve.solve(free_grid(7), np.full(49, 0.1), x0=random_vector(49), nullspace=nullspace, device=where)
@@ -63,6 +67,7 @@ def test_a_b_that_is_all_null_gives_zero(where, nullspace):
     assert not result.x.any()
 
 
+@wide
 def test_a_wrong_null_space_is_not_passed_off_as_converged(where):
     assert not itersolve.solve(line(30), random_vector(30), nullspace="constant", warn=False, device=where).converged
 

@@ -27,7 +27,9 @@ def blocks(cooperative, request, monkeypatch):
 
 
 @pytest.mark.parametrize(("method", "M", "dtype", "storage"), HALF_SAMPLE)
-def test_every_method_and_preconditioner(card, blocks, method, M, dtype, storage):
+def test_every_method_and_preconditioner(request, card, blocks, method, M, dtype, storage):
+    if not card:
+        request.getfixturevalue("uncompiled")
     A, b = system(method, dtype, storage, side=27 if card else 4)
     options = {"method": method, "M": preconditioner(M, A), "rtol": None if card else 1e-3, "history": True}
     result, on_cpu = solved(A, b, **options, **PERSISTENT), solved(A, b, **options, device="cpu")

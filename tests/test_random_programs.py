@@ -37,7 +37,7 @@ def agrees_with_numpy(seed, device, mode="auto"):
     engine.close()
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", [*range(50), *(pytest.param(k, marks=pytest.mark.slow) for k in range(50, 150))])
 def test_in_the_simulator(simulated, seed):
     agrees_with_numpy(seed, "cuda")
 

@@ -67,6 +67,7 @@ def test_cg_solves_a_negative_definite_system():
     assert len(seen) == info == 3
 
 
+@pytest.mark.usefixtures("uncompiled")
 @pytest.mark.parametrize("form", [lambda A: A.copy(), lambda A: A.toarray(), spla.aslinearoperator])
 def test_shift_check_and_mb_take_each_form_of_matrix(form):
     given = form(A)

@@ -164,22 +164,26 @@ def test_dense_jacobi_in_the_simulator():
         dense_jacobi.solve_jacobi(np.eye(2), [1, np.nan])
 
 
+@pytest.mark.slow
 @in_simulator
 def test_laplace_in_the_simulator():
     check_laplace(5, 6, tol=1e-4, error=1e-4)
 
 
+@pytest.mark.slow
 @in_simulator
 def test_pagerank_in_the_simulator():
     check_pagerank(6, damping=0.6, tol=1e-4)
     np.testing.assert_allclose(pagerank.pagerank(np.roll(np.eye(3), 1, axis=0)), 1 / 3)  # none dangles
 
 
+@pytest.mark.slow
 @in_simulator
 def test_kmeans_in_the_simulator():
     check_kmeans(13, clusters=4, axes=2)
 
 
+@pytest.mark.slow
 @in_simulator
 def test_region_growing_in_the_simulator():
     check_region((3, 4, 5))

@@ -7,6 +7,7 @@ import scipy.sparse.linalg
 from pyamg.relaxation import relaxation
 
 import itersolve
+from devices import wide
 from itersolve import gallery, methods
 from judge import random_vector, solved
 
@@ -61,6 +62,7 @@ def test_the_iterates_are_scipys(where, method, A):
     np.testing.assert_allclose(result.x, expected, rtol=1e-7)
 
 
+@wide
 def test_the_iterates_of_minres_and_restarted_gmres_are_scipys(where):
     indefinite, general, b = (
         gallery.poisson2d(12) - 1.3 * sp.eye_array(144),
@@ -81,6 +83,7 @@ def test_the_iterates_of_minres_and_restarted_gmres_are_scipys(where):
     np.testing.assert_allclose(result.x, expected, rtol=1e-7)
 
 
+@wide
 @pytest.mark.parametrize("omega", [1.0, 1.4])
 def test_sor_is_pyamgs_on_the_red_black_order(where, omega):
     A, b, expected = gallery.convection_diffusion(9), random_vector(81), np.zeros(81)
@@ -91,11 +94,13 @@ def test_sor_is_pyamgs_on_the_red_black_order(where, omega):
     np.testing.assert_allclose(result.x[order], expected, rtol=1e-10)
 
 
+@wide
 def test_gauss_seidel_converges_at_the_square_of_jacobis_rate(where):
     history = solved(gallery.poisson2d(9), random_vector(81), method="gauss_seidel", history=True, device=where).history
     assert history[-1] / history[-2] == pytest.approx(np.cos(np.pi / 10) ** 2, abs=1e-6)
 
 
+@wide
 def test_chebyshev_meets_its_bound_and_estimated_bounds_cost_little(where):
     A, b = gallery.poisson2d(20), random_vector(400)
     low, high = np.linalg.eigvalsh(A.toarray())[[0, -1]]
