@@ -44,7 +44,7 @@ def test_cg_without_a_preconditioner_shares_z_with_r_and_sums_it_once():
     plan = make_plan(program(methods.CG(), scaled=False))
     assert [buffer.name for buffer in plan.buffers] == ["b", "solution", "best", "r", "x", "p", "q"]
     assert all(buffer.copies == 1 for buffer in plan.buffers)
-    assert [len(stage.sums) for stage in plan.sections["step"]] == [1, 1]
+    assert [len(stage.sums) for stage in plan.sections["step"]] == [2, 1]
     matrix = N + 32 * 5 * 8 + 5 * 4  # a code a row, one tile of distinct rows, and the offsets
     assert sum(stage.bytes_moved for stage in plan.sections["step"]) == matrix + 10 * 8 * N
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from itersolve.methods.method import Method, MethodState
+from itersolve.methods.symmetry import watch_symmetry
 from itersolve.program.primitives import Value, dot, norm, where, zeros_like
 from itersolve.result import Status
 
@@ -17,20 +18,21 @@ class CG(Method):
 
     textbook: bool = False
 
-    _needs_definite_preconditioner = True
+    _needs_hermitian_matrix = _needs_definite_preconditioner = True
     _pending_step = "alpha", "p"
 
     def start(self, s: MethodState) -> None:
         s.z = s.M @ s.r
         s.rho, s.alpha, s.beta = dot(s.r, s.z).real, 0.0, 0.0
         s.p, s.q = zeros_like(s.r), zeros_like(s.r)
-        s.doubtful = False
+        s.doubtful, s.futile_steps = False, 0
 
     def step(self, s: MethodState) -> Value:
         s.x = s.x + s.alpha * s.p  # a step late, so that p is read once
         s.p = s.z + s.beta * s.p
         s.q = s.A @ s.p if self.textbook else s.A @ s.z + s.beta * s.q
         curvature = dot(s.p, s.q).real
+        watch_symmetry(s, 1 - dot(s.z, s.q).real / curvature, gains_nothing=s.beta > 1)
         s.doubtful = (curvature <= 0) | (s.rho <= 0)
         s.end_cycle(s.doubtful, Status.BREAKDOWN)
         s.alpha = where(s.doubtful, 0.0, s.rho / curvature)

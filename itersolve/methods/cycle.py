@@ -51,7 +51,16 @@ class Answer(enum.IntEnum):
 
 
 class Cycle:
-    def __init__(self, method: Method, A: System, M: Inverse, dtype: np.dtype[Any], nullspace: Nullspace | None = None):
+    def __init__(
+        self,
+        method: Method,
+        A: System,
+        M: Inverse,
+        dtype: np.dtype[Any],
+        nullspace: Nullspace | None = None,
+        returned: np.dtype[Any] | None = None,
+    ) -> None:
+        self.returned = returned or dtype
         self.method, self.A, self.dtype, self.nullspace = method, A.stored(dtype), dtype, nullspace
         self.eps = float(np.finfo(dtype).eps)
         self.trip = Trip(("check", "start"), "step", ("finish", "check"), method._period(A.rows))
@@ -87,6 +96,8 @@ class Cycle:
     def check(self, state: State) -> None:
         c = Variables(state)
         b, b_norm = (c.b, safe_norm(c.b)) if self.nullspace is None else self._project(c, self.nullspace)
+        if self.returned != self.dtype:  # the verdict is about the x that the caller gets
+            c.solution = c.solution.astype(self.returned)
         r = self.A.residual(b, c.solution)
         # The product misses an entry of x whose column is empty. Zero times it is NaN unless it is finite.
         r_norm = safe_norm(r) + squared_norm(c.solution * 0.0)

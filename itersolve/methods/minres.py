@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from itersolve.methods.method import Method, MethodState
+from itersolve.methods.symmetry import watch_symmetry
 from itersolve.preconditioners.preconditioner import IDENTITY
 from itersolve.program.primitives import Value, dot, maximum, norm, sqrt, zeros_like
 from itersolve.result import Status
@@ -13,7 +14,7 @@ class MINRES(Method):
     """For Hermitian matrices, definite or not. A preconditioner must be positive definite."""
 
     _minimises_residual = True
-    _needs_definite_preconditioner = True
+    _needs_hermitian_matrix = _needs_definite_preconditioner = True
 
     def start(self, s: MethodState) -> None:
         s.v, s.old_v, s.z = s.r, zeros_like(s.r), s.M @ s.r
@@ -22,6 +23,7 @@ class MINRES(Method):
         s.beta = s.old_beta = s.eta = s.first_eta = sqrt(squared)
         s.w, s.old_w = zeros_like(s.r), zeros_like(s.r)
         s.cosine, s.sine, s.delta, s.epsilon, s.largest = -1.0, 0.0, 0.0, 0.0, 0.0
+        s.futile_steps = 0
 
     def step(self, s: MethodState) -> Value:
         # Lanczos. The vectors v and z = M v are kept unscaled, and beta is their size.
@@ -29,7 +31,9 @@ class MINRES(Method):
         v = (s.A @ s.z) * (1 / s.beta) - (s.beta / s.old_beta) * s.old_v
         alpha = dot(direction, v).real
         v = v - (alpha / s.beta) * s.v
-        s.old_v, s.v, s.z = s.v, v, s.M @ v
+        s.z = s.M @ v
+        overlap = dot(s.old_v, s.z).real / s.old_beta
+        s.old_v, s.v = s.v, v
         squared = dot(s.v, s.z).real
         s.require(~(squared < 0), Status.INDEFINITE)
         s.old_beta, s.beta = s.beta, sqrt(squared)
@@ -45,6 +49,7 @@ class MINRES(Method):
         s.old_w, s.w = s.w, (direction - s.epsilon * s.old_w - delta * s.w) * (1 / gamma)
         s.epsilon, s.delta = s.sine * s.beta, -s.cosine * s.beta
         s.cosine, s.sine = pivot / gamma, s.beta / gamma
+        watch_symmetry(s, overlap / s.beta, gains_nothing=abs(s.cosine) < 0.03)
         length, s.eta = s.cosine * s.eta, s.sine * s.eta
         s.x = s.x + length * s.w
         if s.M is IDENTITY:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from itersolve.methods.method import Method, MethodState
+from itersolve.methods.symmetry import watch_symmetry
 from itersolve.preconditioners.preconditioner import IDENTITY
 from itersolve.program.primitives import Value, dot, maximum, norm
 from itersolve.result import Status
@@ -18,11 +19,11 @@ class PipelinedCG(Method):
 
     _name = "pipelined_cg"
 
-    _needs_definite_preconditioner = True
+    _needs_hermitian_matrix = _needs_definite_preconditioner = True
 
     def start(self, s: MethodState) -> None:
         s.z = s.p = s.M @ s.r
-        s.q = s.A @ s.z
+        s.q, s.futile_steps = s.A @ s.z, 0
         self._prepare(s)
 
     def step(self, s: MethodState) -> Value:
@@ -42,6 +43,7 @@ class PipelinedCG(Method):
         inverse = 1 / curvature
         s.alpha = rho * inverse
         s.beta = maximum(1 - (2 * dot(s.z, s.q).real - s.alpha * dot(s.q, s.t).real) * inverse, 0.0)
+        watch_symmetry(s, 1 - dot(s.z, s.q).real * inverse, gains_nothing=s.beta > 1)
 
     def finish(self, s: MethodState) -> None:
         # Rounding in the recurrences can fake a negative sum. True products settle it.
