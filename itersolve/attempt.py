@@ -23,7 +23,7 @@ from itersolve.program.matrix import TILE
 from itersolve.program.plan import Plan
 from itersolve.program.planner import make_plan
 from itersolve.program.state import Trip
-from itersolve.request import NEVER, Outcome, Progress, Request
+from itersolve.request import NEVER, Outcome, Precision, Progress, Request
 from itersolve.result import Status
 from itersolve.target import Target
 
@@ -36,10 +36,11 @@ class Change(NamedTuple):
 
 
 class Attempt:
-    def __init__(self, A: System, nullspace: Nullspace | None, choice: Choice, dtype: np.dtype[Any], target: Target):
-        self.choice, self.dtype, self._nullspace, self._target = choice, dtype, nullspace, target
+    def __init__(self, A: System, nullspace: Nullspace | None, choice: Choice, precision: Precision, target: Target):
+        self.choice, self.precision, self._nullspace, self._target = choice, precision, nullspace, target
+        self.dtype = precision.working
         self.A, self.M = A, self.set_up_preconditioner(A)
-        cycle = Cycle(choice.method, A, self.M, dtype, nullspace)
+        cycle = Cycle(choice.method, A, self.M, self.dtype, nullspace, precision.returned)
         self.engine = target.engine(make_plan(cycle.program(target.keeps_history)), cycle.trip)
         self._value_writers: dict[Pattern, ValueWriter] = {}
         self._batches: dict[tuple[Any, ...], Batch] = {}
@@ -53,7 +54,7 @@ class Attempt:
             M = self.M
         else:
             M = self.M.refresh(A) if policy == "refresh" and self.M.refresh else self.set_up_preconditioner(A)
-        cycle = Cycle(self.choice.method, A, M, self.dtype, self._nullspace)
+        cycle = Cycle(self.choice.method, A, M, self.dtype, self._nullspace, self.precision.returned)
         return Change(A, M, make_plan(cycle.program(self._target.keeps_history)), cycle.trip)
 
     def update(self, change: Change) -> None:
@@ -61,6 +62,7 @@ class Attempt:
         A, M, plan, trip = change
         with self.engine.active():
             adopted = self.engine.adopt(plan)
+            self.engine.finish_copies()
         if not adopted:
             old, self.engine, self._value_writers = self.engine, self._target.engine(plan, trip), {}
             old.close()

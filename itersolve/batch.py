@@ -1,12 +1,14 @@
 """solve_many: a block for each system where that fits, and otherwise one system after another."""
 
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from itersolve.advice import Tried
 from itersolve.attempt import Attempt
 from itersolve.backends.cuda.batch import fits_in_blocks
 from itersolve.backends.cuda.engine import CudaEngine
@@ -24,35 +26,67 @@ from itersolve.strategy import Strategy
 _BY_CODE = np.array([None, *sorted(Status, key=lambda status: status.value)])
 
 
-def solve_batch(strategy: Strategy, request: Request, values: Vector | None, cancellation: Cancellation) -> BatchResult:
-    """The request's vectors have a first axis for the systems."""
-    count, attempt = request.b.shape[0], strategy.attempt(0, request.x.dtype)
+def solve_batch(
+    strategy: Strategy, request: Request, values: Vector | None, cancellation: Cancellation
+) -> tuple[BatchResult, Tried | None]:
+    """The request's vectors have a first axis for the systems. It also returns what the first failure tried."""
+    count, maxiter = request.b.shape[0], request.limits["maxiter"]
     codes, iterations, residual = np.zeros(count, np.int64), np.zeros(count, np.int64), np.zeros(count)
-    left: Iterable[int] = range(count)
-    if _suits_blocks(strategy, attempt, count, values):
-        if values is not None and attempt.has_table:
-            strategy.give_up_table(attempt)  # the systems share a kernel, and each has rows of its own
-        codes, iterations, residual = _solve_in_blocks(strategy, attempt, request, values, cancellation)
-        gives_way = np.isin(codes, [status.value for status in attempt.choice.gives_way_after])
-        left = np.flatnonzero(gives_way & (iterations < request.limits["maxiter"]) & np.isfinite(residual)).tolist()
-        request = replace(request, x0=request.x)
+    is_left, tried = np.ones(count, bool), dict[int, Tried]()
+    for group in _groups_that_choose_alike(strategy, values, count):
+        with _strategy_like(strategy, None if values is None else values[int(group[0])], request) as own:
+            if own is None or not _suits_blocks(own, attempt := own.attempt(0, request.precision), len(group), values):
+                continue
+            if values is not None and attempt.has_table:
+                own.give_up_table(attempt)  # the systems share a kernel, and each has rows of its own
+            outcomes = _solve_in_blocks(own, attempt, request, values, group, cancellation)
+            codes[group], iterations[group], residual[group] = (column[group] for column in outcomes)
+            gives_way = np.isin(codes, [status.value for status in attempt.choice.gives_way_after])
+            is_left[group] = (gives_way & (iterations < maxiter) & np.isfinite(residual))[group]
+            request = replace(request, x0=request.x)
+            if (failures := group[~is_left[group] & (codes[group] != Status.CONVERGED.value)]).size:
+                tried[failures[0]] = own.tried(0, request.precision)
     with closing(_Systems(strategy, values, request)) as systems:
-        for k in left:
-            limits = request.limits | {"maxiter": request.limits["maxiter"] - int(iterations[k])}
+        for k in np.flatnonzero(is_left).tolist():
+            limits = request.limits | {"maxiter": maxiter - int(iterations[k])}
             x0 = None if request.x0 is None else request.x0[k]
             one = replace(request, b=request.b[k], x0=x0, x=request.x[k], limits=limits)
             if (own := systems.strategy_for(k)) is None:
                 codes[k], residual[k] = Status.NON_FINITE.value, _give_up(one)
+                tried[k] = strategy.tried(0, request.precision)
                 continue
-            # Under auto, a system with its own matrix may have fewer choices than the first.
-            number = min(int(codes[k] != 0), len(own.choices) - 1) if own.choices[0] == attempt.choice else 0
-            outcomes = own.start(one, cancellation, number)()
-            codes[k], residual[k] = outcomes[-1].status.value, outcomes[-1].residual
-            iterations[k] += sum(outcome.iterations for outcome in outcomes)
+            number = min(int(codes[k] != 0), len(own.choices) - 1)
+            ends = own.start(one, cancellation, number)()
+            codes[k], residual[k] = ends[-1].status.value, ends[-1].residual
+            iterations[k] += sum(end.iterations for end in ends)
+            if ends[-1].status is not Status.CONVERGED and k < min(tried, default=count):
+                tried[k] = own.tried(number + len(ends) - 1, request.precision)
     converged = codes == Status.CONVERGED.value
-    return BatchResult(
+    result = BatchResult(
         x=request.x, converged=converged, status=_BY_CODE[codes], iterations=iterations, residual=residual
     )
+    return result, tried[min(tried)] if tried else None
+
+
+def _groups_that_choose_alike(strategy: Strategy, values: Vector | None, count: int) -> list[NDArray[np.intp]]:
+    """Each system gets the method that its own matrix calls for, whatever the others are."""
+    kinds = np.zeros(count, int)
+    if values is not None and strategy.is_automatic:
+        kinds = np.array([2 * hermitian + positive for hermitian, positive in map(strategy.kind_with, as_host(values))])
+    return [np.flatnonzero(kinds == kind) for kind in np.unique(kinds)]
+
+
+@contextmanager
+def _strategy_like(strategy: Strategy, values: Vector | None, request: Request) -> Iterator[Strategy | None]:
+    """One that chooses as the matrix with these values would. None if the preconditioner refuses that matrix."""
+    with ExitStack() as held:
+        own: Strategy | None = strategy
+        try:
+            if values is not None and not strategy.keeps_choices(values):
+                own = held.enter_context(closing(strategy.twin(values, request.precision)))
+        except ValueError:
+            own = None
+        yield own
 
 
 class _Systems:
@@ -68,7 +102,7 @@ class _Systems:
             return self._shared
         try:
             if self._own is None:
-                self._own = self._shared.twin(self._values[k], self._request.x.dtype)
+                self._own = self._shared.twin(self._values[k], self._request.precision)
             else:
                 self._own.replace_values(self._values[k], "refresh", self._request.stream)
         except ValueError:
@@ -97,8 +131,14 @@ def _suits_blocks(strategy: Strategy, attempt: Attempt, count: int, values: Vect
 
 
 def _solve_in_blocks(
-    strategy: Strategy, attempt: Attempt, request: Request, values: Vector | None, cancellation: Cancellation
+    strategy: Strategy,
+    attempt: Attempt,
+    request: Request,
+    values: Vector | None,
+    group: NDArray[np.intp],
+    cancellation: Cancellation,
 ) -> tuple[Any, Any, Any]:
+    """The other systems get their starting guess as `x`."""
     engine, count, n, dtype = attempt.engine, request.b.shape[0], strategy.rows, attempt.dtype
     assert isinstance(engine, CudaEngine)
     plan, stream = engine.plan, engine.stream
@@ -108,10 +148,11 @@ def _solve_in_blocks(
             return held.enter_context(DeviceMemory(stream, count * entries * kind.itemsize)).address
 
         engine.follow([v for v in (request.b, request.x0, request.x, values) if v is not None], request.stream)
-        solutions = request.x.view.address if isinstance(request.x, DeviceArray) else memory(n, dtype)
+        in_place = request.x if isinstance(request.x, DeviceArray) and request.x.dtype == dtype else None
+        solutions = memory(n, dtype) if in_place is None else in_place.view.address
         if request.x0 is None:
             stream.zero(solutions, count * n * dtype.itemsize)
-        else:
+        elif request.x0 is not in_place:
             copy_in(stream, solutions, dtype, request.x0)
         own: dict[Any, tuple[int, int]] = {
             Copy(plan.vectors["b"], 0): (compact_view(stream, request.b, held, dtype).address, n),
@@ -129,10 +170,11 @@ def _solve_in_blocks(
             )
 
         engine.reset(request.limits | {"pause_at": NEVER})
-        engine.words[PHASE_WORD] = plan.phase("check")
+        words = np.tile(engine.words, (count, 1))
+        words[group, PHASE_WORD] = plan.phase("check")
         batch = attempt.batch({key: size for key, (_, size) in own.items()})
-        words = batch.run(count, {key: address for key, (address, _) in own.items()}, held, cancellation)
-        if not isinstance(request.x, DeviceArray):
+        batch.run(words, {key: address for key, (address, _) in own.items()}, held, cancellation)
+        if in_place is None:
             read_into(stream, solutions, dtype, request.x)
     status, iterations, residual = (
         words[:, plan.scalars[name].word].copy() for name in ("status", "iterations", "residual")

@@ -44,18 +44,18 @@ class Choice:
 def checked_preconditioner(A: System, method: Any, M: Any) -> Preconditioner | None:
     if not isinstance(method, Method):
         check_name("method", method, ("auto", *METHODS))
-    if (preconditioner := _preconditioner(M, automatic=_is_auto(method) and A.has_diagonal)) is not None:
+    if (preconditioner := _preconditioner(M, automatic=is_auto(method) and A.has_diagonal)) is not None:
         preconditioner._check(A)
     return preconditioner
 
 
-def _is_auto(method: Any) -> bool:
+def is_auto(method: Any) -> bool:
     return isinstance(method, str) and method == "auto"
 
 
 def choose(A: System, method: Any, M: Preconditioner | None) -> list[Choice]:
     """What to try, in order."""
-    if not _is_auto(method):
+    if not is_auto(method):
         return [_choice(A, method if isinstance(method, Method) else METHODS[method](), M)]
     last_resort = _choice(A, methods.GMRES(), M)
     if not A.hermitian or (M is not None and isinstance(M._as_definite(A), str)):

@@ -36,6 +36,7 @@ def write_host_values(attempt: Attempt, pattern: Pattern, values: NDArray[Any], 
         for operand, entries in changes:
             operand[:] = entries
             attempt.engine.reload(operand)
+        attempt.engine.finish_copies()
 
 
 def write_device_values(

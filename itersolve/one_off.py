@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from itersolve.gpu.libraries import check_readable
 from itersolve.operators.changes import promoted
 from itersolve.operators.function import Operator
 from itersolve.operators.inputs import checked_array
@@ -68,7 +69,9 @@ def solve_many(A: Any, B: Any, *, values: Any = None, x0: Any = None, **options:
         x0: The starting guesses, in the shape of `B`.
         options: The keywords of `solve`.
     """
-    if not hasattr(A, "nnz") and not isinstance(A, Operator) and len(getattr(A, "shape", None) or np.shape(A)) == 3:
+    check_readable(A, "A")
+    is_dense = not (hasattr(A, "nnz") or hasattr(A, "nse") or isinstance(A, Operator))
+    if is_dense and len(getattr(A, "shape", None) or np.shape(A)) == 3:
         if values is not None:
             raise ValueError("A holds a matrix for each system, so there can be no values=")
         values = A if hasattr(A, "shape") else np.asarray(A)

@@ -22,11 +22,17 @@ class Progress(NamedTuple):
     x: Callable[[], NDArray[Any]]  # on the host. GMRES has none but that of its last restart
 
 
+class Precision(NamedTuple):
+    working: np.dtype[Any]
+    returned: np.dtype[Any]  # narrower, if the library of b cannot hold the working type
+
+
 @dataclass(frozen=True)
 class Request:
     b: Vector
     x0: Vector | None
     x: Vector  # may be x0
+    precision: Precision
     limits: dict[str, Any]  # rtol, atol and maxiter
     history: bool
     stream: int | None

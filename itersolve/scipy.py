@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from itersolve.checks import check_integer, check_name, check_real
 from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.libraries import dtype_held
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.methods import GMRES
 from itersolve.operators.function import Operator, as_operator
@@ -206,7 +207,7 @@ class _Problem:
         return _host_copy(self.b, "b").ravel()
 
     def _in_library_of_b(self, values: NDArray[Any]) -> Any:
-        vector = new_solution(self._b_view, values.dtype)
+        vector = new_solution(self._b_view, dtype_held(self.b, values.dtype))
         if isinstance(vector, DeviceArray):
             from_host(vector, values)
         else:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from itersolve.attempt import Attempt
 from itersolve.batch import solve_batch
 from itersolve.checks import check_flag, check_name
 from itersolve.gpu.arrays import DeviceArray, Vector
+from itersolve.gpu.libraries import note_write
 from itersolve.gpu.stream import stream_handle
 from itersolve.handles import Cancellation, Handle, Start, Turn
 from itersolve.operators.changes import changed_system, check_fits
@@ -80,7 +81,7 @@ class Solver:
         strategy.target = replace(target, keeps_history=self._history)
         strategy.unreported["setup"] = time.perf_counter() - started
         self._turn, self._vectors = Turn("Solver"), Vectors()
-        strategy.attempt(0, strategy.promote(vectors))
+        strategy.attempt(0, strategy.precision(vectors, like=_expecting[0] if _expecting else None))
 
     def solve(
         self,
@@ -136,10 +137,10 @@ class Solver:
         def solve_all(cancellation: Cancellation) -> BatchResult:
             request = self._request(B, x0, limits, None, stream, batch=True)
             checked = None if values is None else self._checked_values(values, systems=request.b.shape[0])
-            result = replace(solve_batch(self._strategy, request, checked, cancellation), x=as_given(request.x, B))
-            if warn and not result.converged.all():
-                warn_of_failures(result, request.x.dtype)
-            return result
+            result, tried = solve_batch(self._strategy, request, checked, cancellation)
+            if warn and tried is not None:
+                warn_of_failures(result, tried)
+            return replace(result, x=as_given(request.x, B))
 
         return self._turn.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
 
@@ -184,6 +185,12 @@ class Solver:
             self._strategy.close()
             del self._strategy, self._x0, self._vectors
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Solver cannot be pickled or copied, because it holds compiled code and memory at fixed addresses: "
+            "pass the matrix and the options, and make another"
+        )
+
     def __enter__(self) -> Self:
         return self
 
@@ -192,10 +199,10 @@ class Solver:
 
     def _request(self, b: Any, x0: Any, limits: dict[str, Any], out: Any, stream: Any, batch: bool = False) -> Request:
         strategy = self._strategy
-        b, x0, x = self._vectors.checked(strategy, b, x0, out, batch)
-        defaults = {"rtol": 1e-8 if x.dtype.char in "dD" else 1e-5, "maxiter": max(1000, 10 * strategy.rows)}
+        b, x0, x, precision = self._vectors.checked(strategy, b, x0, out, batch)
+        defaults = {"rtol": 1e-8 if precision.working.char in "dD" else 1e-5, "maxiter": max(1000, 10 * strategy.rows)}
         handle = stream_handle(self._stream if stream is None else stream)
-        return Request(b, x0, x, defaults | self._limits | limits, self._history and not batch, handle)
+        return Request(b, x0, x, precision, defaults | self._limits | limits, self._history and not batch, handle)
 
     def _checked_values(self, values: Any, systems: int | None = None) -> Vector:
         strategy = self._strategy
@@ -228,6 +235,7 @@ class Solver:
             request, strategy = self._request(b, self._x0 if x0 is None else x0, limits, out, stream), self._strategy
             request = replace(request, **hooks) if hooks else request
             earlier_set_up = sum(strategy.unreported.values())
+            note_write(out)
             finish = strategy.start(request, cancellation)
 
             def complete() -> Result:
@@ -236,7 +244,8 @@ class Solver:
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 result = _result(strategy.latest, as_given(request.x, b) if out is None else out, outcomes, timings)
                 if warn and not result.converged:
-                    warn_of_failure(result, outcomes[0].first_residual, outcomes[-1].tolerance, request.x.dtype)
+                    tried = strategy.tried(len(outcomes) - 1, request.precision)
+                    warn_of_failure(result, outcomes[0].first_residual, outcomes[-1].tolerance, tried)
                 return result
 
             return complete

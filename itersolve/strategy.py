@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from itersolve import cache
+from itersolve.advice import Tried
 from itersolve.attempt import Attempt
-from itersolve.choice import checked_preconditioner, choose
+from itersolve.choice import checked_preconditioner, choose, is_auto
 from itersolve.gpu.arrays import DeviceArray, Vector
+from itersolve.gpu.libraries import dtype_held
 from itersolve.gpu.transfer import as_host
 from itersolve.guards import uninterrupted
 from itersolve.handles import Cancellation
 from itersolve.new_values import fetch_values, write_device_values, write_host_values
-from itersolve.operators.inputs import working_dtype
+from itersolve.operators.inputs import is_hermitian, working_dtype
 from itersolve.operators.nullspace import Nullspace
 from itersolve.operators.pattern import Pattern
 from itersolve.operators.system import System
-from itersolve.request import Outcome, Request
+from itersolve.request import Outcome, Precision, Request
 from itersolve.target import Target
 
 
@@ -35,7 +37,7 @@ class Strategy:
         self.choices = choose(A, method, self.M)
         self._dtypes = [A.dtype, *(() if self.M is None else self.M._dtypes())]
         self._dtypes += [np.dtype(np.complex64)] * (nullspace is not None and nullspace.is_complex)
-        self._attempts: dict[tuple[int, np.dtype[Any]], Attempt] = {}
+        self._attempts: dict[tuple[int, Precision], Attempt] = {}
         self._ahead_of_host: Attempt | None = None  # it was given values on the device
         self.shape, self.dtype, self.rows = A.shape, A.dtype, A.rows
         self.unreported = {"setup": 0.0, "compile": 0.0}
@@ -50,21 +52,40 @@ class Strategy:
             fetch_values(self._ahead_of_host)
             self._ahead_of_host = None
 
-    def promote(self, vectors: list[Vector]) -> np.dtype[Any]:
-        return working_dtype(*self._dtypes, *(vector.dtype for vector in vectors))
+    def precision(self, vectors: list[Vector], like: object) -> Precision:
+        """For a solve on these vectors, whose `x` goes to the library of `like`."""
+        working = working_dtype(*self._dtypes, *(vector.dtype for vector in vectors))
+        return Precision(working, dtype_held(like, working))
 
-    def attempt(self, number: int, dtype: np.dtype[Any]) -> Attempt:
-        if (number, dtype) not in self._attempts:
+    @property
+    def is_automatic(self) -> bool:
+        return is_auto(self._method)
+
+    def tried(self, number: int, precision: Precision) -> Tried:
+        """For a solve that ended with that choice."""
+        last, A = self.choices[number], self.A
+        methods = [choice.method for choice in self.choices[: number + 1]]
+        lacks_symmetry = last.method._needs_hermitian_matrix and A.has_entries and not is_hermitian(A.matrix)
+        has_nullspace = self.nullspace is not None
+        return Tried(methods, self.is_automatic, last.preconditioner_name, has_nullspace, lacks_symmetry, *precision)
+
+    def kind_with(self, values: Vector) -> tuple[bool, bool]:
+        """All that the automatic choice would go by, if the matrix had these values."""
+        A = self._with_values(values)
+        with np.errstate(all="ignore"):
+            return A.hermitian, A.has_positive_diagonal
+
+    def attempt(self, number: int, precision: Precision) -> Attempt:
+        if (number, precision) not in self._attempts:
             with self._timed():
-                self._attempts[number, dtype] = Attempt(
-                    self.A, self.nullspace, self.choices[number], dtype, self.target
-                )
-        self.latest = self._attempts[number, dtype]
+                attempt = Attempt(self.A, self.nullspace, self.choices[number], precision, self.target)
+                self._attempts[number, precision] = attempt
+        self.latest = self._attempts[number, precision]
         return self.latest
 
     def start(self, request: Request, cancellation: Cancellation, number: int = 0) -> Callable[[], list[Outcome]]:
         """When a choice gives way, the next goes on from the best `x` with the iterations that are left."""
-        finish = self.attempt(number, request.x.dtype).start(request, cancellation)
+        finish = self.attempt(number, request.precision).start(request, cancellation)
 
         def complete() -> list[Outcome]:
             outcome = finish()
@@ -84,12 +105,12 @@ class Strategy:
     def replace_system(self, A: System, pattern: Pattern | None, policy: str) -> None:
         """If the new one is refused, nothing changes."""
         self._catch_up()
-        dtype = self.latest.dtype
+        precision = self.latest.precision
         with self._timed():
             choices = choose(A, self._method, self.M)
-            first = self._attempts.get((0, dtype))
+            first = self._attempts.get((0, precision))
             if first is None or first.choice != choices[0]:
-                first, change = Attempt(A, self.nullspace, choices[0], dtype, self.target), None
+                first, change = Attempt(A, self.nullspace, choices[0], precision, self.target), None
             else:
                 change = first.prepare(A, policy)
             with uninterrupted():
@@ -100,14 +121,19 @@ class Strategy:
 
     def replace_values(self, values: Vector, policy: str, stream: int | None) -> None:
         assert self.pattern is not None
-        first = self.attempt(0, self.latest.dtype)
-        if first.takes_values and first.dtype == self.dtype:
+        first = self.attempt(0, self.latest.precision)
+        if first.takes_values and first.dtype == self.dtype and self.keeps_choices(values):
             self._write_values(first, self.pattern, values, policy, stream)
         elif np.isfinite((A := self._with_values(values)).values).all():
             self.replace_system(A, self.pattern, policy)
         else:  # nothing can be set up from these, and the next solve reports them
             self._catch_up()
             self._change_matrix_alone(first, A)
+
+    def keeps_choices(self, values: Vector) -> bool:
+        if not self.is_automatic or not np.isfinite((A := self._with_values(values)).values).all():
+            return True
+        return choose(A, self._method, self.M) == self.choices
 
     @uninterrupted()
     def _write_values(self, first: Attempt, pattern: Pattern, values: Vector, policy: str, stream: int | None) -> None:
@@ -134,11 +160,11 @@ class Strategy:
         self._A = first.A
         self._keep_only(first)
 
-    def twin(self, values: Vector, dtype: np.dtype[Any]) -> "Strategy":
+    def twin(self, values: Vector, precision: Precision) -> "Strategy":
         """Another, ready to solve in that type, for the matrix with these values."""
         twin = Strategy(self._with_values(values), self.pattern, self.nullspace, self._method, self.M)
         twin.target = self.target
-        twin.attempt(0, dtype)
+        twin.attempt(0, precision)
         return twin
 
     def _with_values(self, values: Vector) -> System:
@@ -153,7 +179,7 @@ class Strategy:
         for attempt in self._attempts.values():
             if attempt is not first:
                 attempt.engine.close()
-        self._attempts, self.latest = {(0, first.dtype): first}, first
+        self._attempts, self.latest = {(0, first.precision): first}, first
 
     @contextmanager
     def _timed(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from itersolve.backends.cuda.choice import cuda_engine
 from itersolve.backends.engine import Engine
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.arrays import DeviceArray, Vector
-from itersolve.gpu.device import Device, get_device, gpu_index, why_no_gpu
+from itersolve.gpu.device import Device, get_device, gpu_index, warn_if_packages_conflict, why_no_gpu
 from itersolve.loop.modes import MODES, check_mode, check_unroll, resolve_mode, why_not_on
 from itersolve.operators.foreign import matrix_device
 from itersolve.operators.function import OperatorSystem
@@ -41,6 +41,8 @@ def choose_target(device: Any, mode: Any, unroll: Any, host_takes_steps: bool = 
                 f"mode {mode!r} cannot call a Python matvec: use 'plain', or an Operator with a row function"
             )
         mode = "plain"
+    if gpu is None and device == "auto":
+        warn_if_packages_conflict()
     if gpu is not None:
         resolve_mode(gpu, mode)
         return Target(gpu, mode, unroll)

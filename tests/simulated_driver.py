@@ -1,7 +1,8 @@
 """A stand-in for the CUDA driver, so that the library's own driver calls, graphs and guards run without a GPU.
 
 The card is tiny, because the simulator starts a Python thread for each CUDA thread. It is as unhelpful as CUDA
-allows: work runs only when something waits for it, graph nodes run in any order that their edges permit, fresh
+allows: work runs only when something waits for it, copies of pageable memory too,
+ graph nodes run in any order that their edges permit, fresh
 memory holds NaNs, and a pointer reaches only to the end of its allocation.
 """
 
@@ -200,8 +201,7 @@ class SimulatedDriver:
         return OK if self._allocation(address) else RESULT.CUDA_ERROR_INVALID_VALUE, 0
 
     def cuMemcpyAsync(self, target, source, nbytes, stream):
-        staged = source if self._allocation(source) else ctypes.string_at(source, nbytes)
-        return self.queue(stream, lambda: ctypes.memmove(target, staged, nbytes))
+        return self.queue(stream, lambda: ctypes.memmove(target, source, nbytes))
 
     def cuMemsetD8Async(self, target, value, nbytes, stream):
         return self.queue(stream, lambda: ctypes.memset(target, value, nbytes))

@@ -161,6 +161,12 @@ def test_a_call_that_needs_the_gpu_reports_a_conflict(install):
         loop.run(maxiter=1)
 
 
+def test_a_solve_says_why_it_leaves_the_gpu_unused(install):
+    install(AFTER_PYTORCH)
+    with pytest.warns(RuntimeWarning, match=re.escape(ITS_REPAIR)), itersolve.Solver(np.eye(2)) as solver:
+        assert solver.solve(np.ones(2)).device == "cpu"
+
+
 def test_the_packages_that_run_these_tests_fit():
     """Without this, a false alarm would only skip the GPU tests."""
     pytest.importorskip("numba_cuda")

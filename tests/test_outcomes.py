@@ -110,9 +110,7 @@ def test_a_solution_that_overflows_is_not_returned(where):
 
 def test_the_warning_points_at_the_caller_and_can_be_turned_off(where):
     solver = itersolve.Solver(line(50), maxiter=2, device=where)
-    with pytest.warns(
-        itersolve.ConvergenceWarning, match="MAX_ITERATIONS after 2 iterations.*higher maxiter"
-    ) as caught:
+    with pytest.warns(itersolve.ConvergenceWarning, match="MAX_ITERATIONS after 2 iterations.*Raise maxiter") as caught:
         solver.solve(np.ones(50))
         itersolve.solve(line(50), np.ones(50), maxiter=2, device=where)
     assert [warning.filename for warning in caught] == [__file__] * 2
@@ -215,3 +213,38 @@ def test_chebyshev_estimates_in_double_precision():
     solved(
         1e20 * gallery.poisson2d(6, dtype=np.float32), random_vector(36, np.float32), method="chebyshev", device="cpu"
     )
+
+
+@pytest.mark.parametrize("method", ["cg", "pipelined_cg", "minres"])
+@pytest.mark.parametrize("peclet", [1, 10])
+def test_a_method_for_hermitian_matrices_soon_gives_up_on_another_kind(where, method, peclet):
+    A, b = gallery.convection_diffusion(60, peclet=peclet), np.ones(3600)
+    with pytest.warns(itersolve.ConvergenceWarning, match=f'A is not Hermitian, and {method} needs.*method="auto"'):
+        result = itersolve.solve(A, b, method=method, device=where)
+    assert result.iterations < 2000  # of 36,000
+    assert result.residual <= norm(b)
+
+
+def test_but_not_on_a_beam_whose_residual_rises_for_hundreds_of_steps(where):
+    beam, b = sp.csr_array(line(1000) @ line(1000)), np.ones(1000)
+    history = attempt(beam, b, method="cg", maxiter=300, history=True, device=where).history
+    assert (np.diff(history) > 0).all()  # a restart would show
+
+
+@pytest.mark.parametrize(
+    ("A", "options", "absent"),
+    [
+        (line(99), {"maxiter": 2}, ['method="auto"']),
+        (gallery.poisson2d(30), {"maxiter": 1, "M": "amg"}, ['"amg"', 'method="auto"']),
+        (line(400), {"method": methods.GMRES(100), "maxiter": 5}, ["restart=100"]),
+        (gallery.convection_diffusion(30, peclet=5), {"hermitian": True}, ['method="auto"']),
+        (line(9), {"method": "minres", "M": itersolve.Operator(lambda i, u: -u[i], 9)}, ['method="minres"']),
+        (line(99), {"method": "cg", "rtol": 0, "nullspace": "constant"}, ["give its nullspace"]),
+    ],
+)
+def test_advice_never_names_what_was_just_tried(A, options, absent):
+    with pytest.warns(itersolve.ConvergenceWarning) as caught:
+        itersolve.solve(A, random_vector(A.shape[0]), device="cpu", **options)
+        itersolve.solve_many(A, [random_vector(A.shape[0])], device="cpu", **options)
+    assert len(caught) == 2
+    assert not [words for words in absent for warning in caught if words in str(warning.message)]

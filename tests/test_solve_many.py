@@ -171,3 +171,15 @@ def test_close_cancels_a_batch_in_blocks():
     threading.Timer(0.3, solver.close).start()
     with pytest.raises(CancelledError):
         solver.solve_many(B, maxiter=10**12, rtol=0)
+
+
+def test_a_batch_gives_each_system_the_same_result_in_any_order(card):
+    side = 20 if card else 2
+    poisson, b = gallery.poisson2d(side), random_vector(side**2)
+    kinds = [poisson, gallery.convection_diffusion(side, peclet=2), -poisson]
+    matrices, results = np.array([(scale * A).toarray() for A in kinds for scale in (1, 3)]), []
+    for order in ([0, 1, 2, 3, 4, 5], [3, 5, 0, 2, 4, 1]):
+        result = itersolve.solve_many(matrices[order], [b] * 6, device="cuda", unroll=2)
+        assert result.converged.all()
+        results.append(result.x[np.argsort(order)])
+    np.testing.assert_array_equal(*results)

@@ -260,3 +260,13 @@ def test_a_stream_of_updates_holds_no_more_memory(simulated):
             solver.update(values=simulated.to_device(line(4, 9.0).data))
             held.append(len(simulated.allocations))
     assert len(set(held)) == 1
+
+
+def test_auto_follows_new_values_out_of_symmetry_and_back(card, to_device):
+    side = 20 if card else 2
+    symmetric, convective = gallery.poisson2d(side), gallery.convection_diffusion(side, peclet=2)
+    with itersolve.Solver(symmetric, device="cuda", unroll="auto" if card else 2) as solver:
+        for place in (to_device, np.array):
+            for A, method in [(convective, "bicgstab"), (-symmetric, "minres"), (symmetric, "cg")]:
+                solver.update(values=place(A.data))
+                assert solves(solver, A, random_vector(side**2)).method == method

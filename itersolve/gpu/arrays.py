@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import math
 import re
 import sys
-from collections.abc import Callable, Iterable
-from functools import cache, cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from numpy.typing import NDArray
 from itersolve.gpu import driver
 from itersolve.gpu.device import get_device
 from itersolve.gpu.driver import call
+from itersolve.gpu.libraries import check_readable, is_lazy_view, library_of
 from itersolve.gpu.signatures import View, compact_strides
 from itersolve.gpu.stream import LEGACY_STREAM, Stream, follows_default_stream
 
@@ -26,24 +26,25 @@ _NO_ORDERING = -1  # in place of a stream; JAX does not take it
 def is_device_array(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return False
+    if library_of(value) == "torch":
+        return bool(value.is_cuda)
     if hasattr(value, "__dlpack_device__"):
         return value.__dlpack_device__()[0] in (_DLPACK_CUDA, _DLPACK_MANAGED)
     return hasattr(type(value), "__cuda_array_interface__") or hasattr(value, "__cuda_array_interface__")
 
 
-def refuse_gradients(array: Any, name: str) -> None:
-    if getattr(array, "requires_grad", False):
-        raise TypeError(f"{name} requires gradients, which itersolve does not carry: pass {name}.detach()")
-
-
 class DeviceArray:
-    """A view that keeps the array alive."""
+    """A view that keeps the array's memory alive."""
 
     def __init__(self, array: Any, name: str) -> None:
-        refuse_gradients(array, name)
-        if library_of(array) == "torch":
-            array = array.resolve_conj().resolve_neg()  # these are flags on a tensor, which its memory does not show
+        check_readable(array, name)
         self.array, self.name, self.library = array, name, library_of(array)
+        self.is_read_only, self.is_lazy_view = self.library == "jaxlib", is_lazy_view(array)
+        if self.library == "torch":
+            # `tensor.data = other` lets go of a tensor's storage, and a second tensor of our own keeps it.
+            self._tensor = array.detach()
+            array = self._tensor.resolve_conj().resolve_neg() if self.is_lazy_view else self._tensor
+        self._memory = array
         # Only version 3 of the interface names the producer's stream. For the rest, DLPack does the waiting.
         interface = None if self.library in ("torch", "jaxlib") else getattr(array, "__cuda_array_interface__", None)
         self._uses_dlpack = interface is None or (interface["version"] < 3 and hasattr(array, "__dlpack__"))
@@ -51,22 +52,26 @@ class DeviceArray:
             seen = _dlpack_view(array, LEGACY_STREAM if self.library == "jaxlib" else _NO_ORDERING)
             shape, dtype, address = tuple(seen.shape), np.dtype(seen.dtype), seen.ptr
             strides = seen.strides and [stride * dtype.itemsize for stride in seen.strides]
+            self.is_read_only |= bool(seen.readonly)
         else:
             shape, dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
             dtype = array.dtype if dtype.kind == "V" else dtype  # the interface drops a record's fields
+            if interface.get("mask") is not None:
+                raise ValueError(f"{name} is a masked array: fill its masked entries first")
             address, strides = interface["data"][0] or 0, interface.get("strides")
+            self.is_read_only = bool(interface["data"][1])
             self._first_producer = interface.get("stream")
         self.shape, self.dtype = tuple(map(int, shape)), dtype
         strides = tuple(map(int, strides or compact_strides(self.shape, dtype.itemsize)))
-        self.view = View(int(address), self.shape, strides, dtype)
+        self.view, self._first_address = View(int(address), self.shape, strides, dtype), int(address)
 
     @cached_property
     def device_index(self) -> int | None:
         """None if it has no entries, and so is nowhere."""
         if self.view.size == 0:
             return None
-        if hasattr(self.array, "__dlpack_device__") and not isinstance(self.array, np.ndarray):
-            return int(self.array.__dlpack_device__()[1])
+        if hasattr(self._memory, "__dlpack_device__") and not isinstance(self._memory, np.ndarray):
+            return int(self._memory.__dlpack_device__()[1])
         get_device(0)  # starts the driver
         ordinal = driver.api().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         return int(call(f"looking at {self.name}", "cuPointerGetAttribute", ordinal, self.view.address))
@@ -77,17 +82,30 @@ class DeviceArray:
             return False
         if self.library == "torch":
             same = array.is_contiguous() and self.view.layout == "C" and not array.requires_grad
-            return bool(same and array.data_ptr() == self.view.address)
+            return bool(same and array.data_ptr() == self.view.address and array.dtype == self._tensor.dtype)
         return self.library in ("cupy", "numba") and bool(array.dtype == self.dtype)
 
     def check_on(self, index: int) -> None:
         if self.device_index not in (None, index):
             raise ValueError(f"{self.name} is on cuda:{self.device_index}, but the work is on cuda:{index}")
 
+    def _refresh(self) -> None:
+        """Makes sure that the view still shows the array's entries."""
+        if self.library == "jaxlib":
+            check_readable(self.array, self.name)
+        elif self.is_lazy_view:
+            self._memory.copy_(self._tensor)
+        elif self.library == "torch" and self.view.size and self._tensor.data_ptr() != self._first_address:
+            raise ValueError(f"the storage of {self.name} has been resized, and so has moved: give the tensor again")
+
+    def __reduce__(self) -> tuple[type[DeviceArray], tuple[object, str]]:
+        """A copy of the array is at another address."""
+        return DeviceArray, (self.array, self.name)
+
     def _producer(self, consumer: Stream) -> int | None:
         """The stream to wait for, or None if its library has arranged the wait."""
         if self._uses_dlpack:
-            _dlpack_view(self.array, int(consumer.handle))
+            _dlpack_view(self._memory, int(consumer.handle))
             return None
         # Numba's arrays keep their stream, and name none for the default one. CuPy's follow the current stream.
         fixed = self.library == "numba"
@@ -95,7 +113,8 @@ class DeviceArray:
 
     def __getitem__(self, index: int) -> DeviceArray:
         """One entry along the first axis. Its `array` is still the whole."""
-        part, (address, shape, strides, dtype) = copy.copy(self), self.view
+        part, (address, shape, strides, dtype) = object.__new__(DeviceArray), self.view
+        vars(part).update(vars(self))
         part.shape, part.view = shape[1:], View(address + index * strides[0], shape[1:], strides[1:], dtype)
         return part
 
@@ -108,7 +127,7 @@ class DeviceArray:
         return view
 
     def _empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        array, library = self.array, self.library
+        array, library = self._memory, self.library
         if library == "torch":
             return array.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype.name))
         if library == "cupy":
@@ -123,6 +142,15 @@ class DeviceArray:
 
 
 Vector = NDArray[Any] | DeviceArray  # on the host or on a GPU
+
+
+def why_not_writeable(array: Vector) -> str | None:
+    """What the array is, if a write would fail or be lost."""
+    if isinstance(array, np.ndarray):
+        return None if array.flags.writeable else "read-only"
+    if array.is_lazy_view:
+        return "a conjugated or negated view"
+    return "read-only" + ", like every JAX array" * (array.library == "jaxlib") if array.is_read_only else None
 
 
 def new_cupy_array(shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
@@ -143,8 +171,10 @@ def _allocated(empty: Callable[[], Any], shape: tuple[int, ...], dtype: np.dtype
         driver.reclaim_memory()
 
 
-def wait_for_producers(stream: Stream, arrays: Iterable[DeviceArray], callers_stream: int | None = None) -> None:
+def wait_for_producers(stream: Stream, arrays: Sequence[DeviceArray], callers_stream: int | None = None) -> None:
     """Puts later work on the stream after the work that makes the arrays, and after the caller's stream."""
+    for array in arrays:
+        array._refresh()
     # CuPy's arrays all name the current stream, so one of them speaks for the rest.
     speakers = {array.library if array.library == "cupy" else id(array): array for array in arrays}
     producers = {array._producer(stream) for array in speakers.values()}
@@ -161,18 +191,6 @@ def as_simulated(value: Any) -> Any:
     from numba.cuda.simulator.cudadrv.devicearray import FakeCUDAArray
 
     return FakeCUDAArray(value) if isinstance(value, np.ndarray) else value
-
-
-def library_of(array: Any) -> str:
-    """The package of the array's class, or of the class that a subclass derives from."""
-    kind: type = type(array)
-    return _package(kind)
-
-
-@cache
-def _package(kind: type) -> str:
-    packages = [cls.__module__.partition(".")[0] for cls in kind.__mro__]
-    return next((name for name in packages if name in ("torch", "cupy", "cupyx", "jaxlib", "numba")), packages[0])
 
 
 def _dlpack_view(array: Any, stream: int) -> Any:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from functools import cache, cached_property
 from typing import Any, cast
 
@@ -33,6 +34,15 @@ def gpu_index(device: Any, others: tuple[str, ...]) -> int | None:
     return None
 
 
+class _Conflict(str):
+    """A reason that the user has not chosen: the GPU worked until another package was installed."""
+
+
+def warn_if_packages_conflict() -> None:
+    if isinstance(reason := why_no_gpu(), _Conflict):
+        warnings.warn(f"itersolve runs on the CPU, because {reason}", RuntimeWarning, stacklevel=1)
+
+
 @cache
 def why_no_gpu() -> str | None:
     if is_simulated():
@@ -42,7 +52,7 @@ def why_no_gpu() -> str | None:
     from itersolve.gpu.packages import version_conflict  # it imports a dependency of numba-cuda
 
     if conflict := version_conflict():
-        return conflict
+        return _Conflict(conflict)
     try:
         (status,) = driver.api().cuInit(0)
     except (ImportError, OSError, RuntimeError):

@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from typing import Any
 
@@ -52,7 +53,15 @@ class Stream(Resource):
     def __init__(self, device: Device) -> None:
         self.device, self._event = device, Event(device)
         self.handle = handle = call("creating a stream", "cuStreamCreate", _NON_BLOCKING)
-        self._own(device.context, lambda cu: cu.cuStreamDestroy(handle))
+        # CUDA may get to a copy of pageable memory long after it was queued, so the arrays are kept until a wait.
+        self._in_transfer = in_transfer = deque[NDArray[Any]]()
+
+        def release(cu: Any) -> None:
+            if in_transfer:
+                cu.cuStreamSynchronize(handle)
+            cu.cuStreamDestroy(handle)
+
+        self._own(device.context, release)
 
     def close(self) -> None:
         if self._finalizer.alive and isinstance(sys.exception(), MemoryError):
@@ -71,9 +80,14 @@ class Stream(Resource):
             call("copying memory", "cuMemcpyAsync", target, source, nbytes, self.handle)
 
     def upload(self, target: int, array: NDArray[Any]) -> None:
-        """The driver has read pageable memory by the time this returns."""
-        array = np.ascontiguousarray(array)
+        """The array must stay unchanged until the next `wait`."""
+        self._in_transfer.append(array := np.ascontiguousarray(array))
         self.copy(target, array.ctypes.data, array.nbytes)
+
+    def download(self, array: NDArray[Any], source: int) -> None:
+        """Fills a compact array, by the next `wait`."""
+        self._in_transfer.append(array)
+        self.copy(array.ctypes.data, source, array.nbytes)
 
     def zero(self, target: int, nbytes: int) -> None:
         if nbytes:
@@ -92,6 +106,12 @@ class Stream(Resource):
         call("ordering two streams", "cuStreamWaitEvent", second, self._event.handle, 0)
 
     def wait(self, doing: str) -> None:
+        transfers = len(self._in_transfer)
+        self._wait(doing)
+        for _ in range(min(transfers, len(self._in_transfer))):
+            self._in_transfer.popleft()
+
+    def _wait(self, doing: str) -> None:
         """The main thread polls, because a blocking wait would not see Ctrl-C. A long wait sleeps between looks."""
         if threading.current_thread() is not threading.main_thread():
             call(doing, "cuStreamSynchronize", self.handle)

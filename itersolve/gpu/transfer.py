@@ -28,14 +28,15 @@ def copy_in(stream: Stream, address: int, dtype: np.dtype[Any], array: NDArray[A
 def copy_out(stream: Stream, address: int, dtype: np.dtype[Any], array: NDArray[Any] | DeviceArray) -> None:
     """A host array must be compact and of the same type."""
     if isinstance(array, np.ndarray):
-        stream.copy(array.ctypes.data, address, array.nbytes)
+        stream.download(array, address)
     else:
         _copy(stream, array.view, View.compact(address, array.shape, dtype))
 
 
 def read_into(stream: Stream, address: int, dtype: np.dtype[Any], array: NDArray[Any] | DeviceArray) -> None:
-    """As `copy_out`, for any strides, and waits for it."""
-    compact = np.empty(array.shape, dtype) if isinstance(array, np.ndarray) and not array.flags.c_contiguous else array
+    """As `copy_out`, for any type and strides, and waits for it."""
+    is_direct = isinstance(array, DeviceArray) or (array.flags.c_contiguous and array.dtype == dtype)
+    compact = array if is_direct else np.empty(array.shape, dtype)
     copy_out(stream, address, dtype, compact)
     stream.wait("reading a result")
     if isinstance(array, np.ndarray) and compact is not array:

@@ -81,8 +81,6 @@ class Build:
         if call.operation == "copy":
             target, source = (self.placed[leaf] for leaf in leaves(call.args))
             assert isinstance(target, View) and isinstance(source, View)
-            if isinstance(written := self.values[next(leaves(call.args))], np.ndarray) and not written.flags.writeable:
-                raise ValueError(f"the target of {call.label} is read-only")
             if target.size == 0:
                 return after
             if on_device and on_host and (is_pageable(target.address) or is_pageable(source.address)):

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from itersolve.graph.build import Build
 from itersolve.graph.calls import Call, raise_exception
 from itersolve.graph.nodes import Node, walk
 from itersolve.graph.operands import Fixed, Param, Value, leaves, view_of
+from itersolve.graph.targets import Targets
 from itersolve.profiles import Profile, Stopwatch
 
 
@@ -64,6 +65,7 @@ class Instance:
         self._nodes, self._device_index, self._closed = nodes, device_index, False
         self._calls = list(dict.fromkeys(node._work for node in walk(nodes) if isinstance(node._work, Call)))
         self._host_nodes = [node for node in walk(nodes) if isinstance(node._work, tuple)]
+        self._targets = Targets(self._calls)
         self._types: ParamTypes = {}
         self._held: _Held | None = None
         self._key: Any = None
@@ -125,6 +127,10 @@ class Instance:
             if self._held is not None:
                 self._release()
             self._closed, self._held, self._nodes, self._calls, self._host_nodes = True, None, (), [], []
+            self._targets = Targets(())
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a graph's instance cannot be pickled or copied: call instantiate() for another")
 
     def __enter__(self) -> Self:
         return self
@@ -144,6 +150,7 @@ class Instance:
             arrays = [value for value in held.build.values.values() if isinstance(value, DeviceArray)]
             # Captured work uses arrays that are not known here, so without a stream it follows the default one.
             wait_for_producers(held.stream, arrays, callers_stream or LEGACY_STREAM)
+            self._targets.note_writes(held.build.values)
             held.executable.enqueue(held.stream)
             if callers_stream is not None:
                 held.stream.precede(callers_stream)
@@ -157,6 +164,7 @@ class Instance:
         shapes = {call: call.shape(bindings) for call in self._calls}
         arguments = {node: tuple(map(bindings.raw, node._work[1])) for node in self._host_nodes}
         bindings.check_all_used()
+        self._targets.check(values)
 
         held = self._held or self._open([value for value in values.values() if isinstance(value, DeviceArray)])
         key = [v.tobytes() if isinstance(v, np.generic) else view_of(v) for v in values.values()], shapes, timed

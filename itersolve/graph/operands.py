@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.gpu.arrays import DeviceArray, is_device_array
+from itersolve.gpu.arrays import DeviceArray, is_device_array, why_not_writeable
+from itersolve.gpu.libraries import check_readable
 from itersolve.gpu.signatures import View
 
 Array = DeviceArray | NDArray[Any]
@@ -58,7 +59,7 @@ class Fixed:
 
     def __init__(self, value: Value, label: str) -> None:
         self.value, self._label = value, label
-        self._identity = id(self) if isinstance(value, np.generic) else (view_of(value), is_writeable(value))
+        self._identity = id(self) if isinstance(value, np.generic) else (view_of(value), why_not_writeable(value))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Fixed) and other._identity == self._identity
@@ -91,6 +92,7 @@ def as_value(given: Any, label: str) -> Value:
         if isinstance(scalar, np.generic):
             return scalar
         raise ValueError(f"{label} does not fit in 64 bits: {given}")
+    check_readable(given, label)
     mapped = isinstance(given, np.ndarray) and hasattr(given, "__cuda_array_interface__")
     if mapped or is_device_array(given):
         return DeviceArray(given, label)
@@ -100,10 +102,6 @@ def as_value(given: Any, label: str) -> Value:
             return array
         raise TypeError(f"{label} is an array of {array.dtype}, which a kernel cannot take")
     raise TypeError(f"{label} must be a number or an array, not {type(given).__name__}")
-
-
-def is_writeable(array: Array) -> bool:
-    return isinstance(array, DeviceArray) or bool(array.flags.writeable)
 
 
 def view_of(array: Array) -> View:

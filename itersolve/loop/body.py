@@ -10,6 +10,7 @@ from itersolve.gpu.signatures import View
 from itersolve.graph.bindings import Bindings
 from itersolve.graph.calls import Call, Placed
 from itersolve.graph.operands import Fixed, Leaf, Param, Value, Word, describe, leaves
+from itersolve.graph.targets import Targets
 
 
 class Swap(NamedTuple):
@@ -32,6 +33,7 @@ class Body:
     calls: list[Call] = field(default_factory=list)
     operands: dict[Param | Fixed, None] = field(default_factory=dict)  # each once, in order
     can_stop: bool = False
+    targets: Targets = field(default_factory=lambda: Targets(()))
 
     def append(self, step: Call | Swap) -> None:
         used = list(leaves(step.args if isinstance(step, Call) else step))
@@ -42,11 +44,13 @@ class Body:
         self.calls += [step] if isinstance(step, Call) else []
         self.operands |= {leaf: None for leaf in used if not isinstance(leaf, Word)}
         self.can_stop |= self.stop in used
+        self.targets = Targets(self.calls, (leaf for step in self.steps if isinstance(step, Swap) for leaf in step))
 
     def bind(self, bindings: Bindings) -> Bound:
         values: dict[Leaf, Value] = {leaf: bindings.value(leaf) for leaf in self.operands}
         bound = Bound(values, tuple(call.shape(bindings) for call in self.calls))
         bindings.check_all_used()
+        self.targets.check(values)
         return bound
 
     def check(self, placed: Placed) -> None:

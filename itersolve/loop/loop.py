@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -111,6 +111,9 @@ class Loop:
         self._forget_graphs()
         self._body = Body()
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Loop cannot be pickled or copied, because it holds graphs and device memory: make another")
+
     def __enter__(self) -> Self:
         return self
 
@@ -149,6 +152,7 @@ class Loop:
                 self._runner = SimulatedRunner(self._body, self._mode)
             self._runner = self._runner or GpuRunner(self._body, self._gpu(bound), self._mode, self._unroll)
             complete = self._runner.start(bound, limit, handle, stopwatch, cancellation)
+            self._body.targets.note_writes(bound.values)
             self._types = bindings.types
             return complete
 

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array, library_of, refuse_gradients
+from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array
+from itersolve.gpu.libraries import check_readable, library_of
 from itersolve.operators.foreign import on_host
 from itersolve.operators.limits import check_entries, check_rows
 from itersolve.operators.structure import check_structure
@@ -55,6 +56,7 @@ def checked_vector(vector: Any, name: str, shape: tuple[int, ...], batch: bool =
 
 
 def checked_array(array: Any, name: str) -> Vector:
+    check_readable(array, name)
     view = DeviceArray(array, name) if is_device_array(array) else _host_array(array, name, "a vector")
     _check_dtype(view.dtype, name)
     if isinstance(view, np.ndarray):
@@ -98,11 +100,11 @@ def _with_float_values(matrix: Any) -> Any:
 
 
 def _host_array(value: Any, name: str, expected: str) -> NDArray[Any]:
-    refuse_gradients(value, name)
+    check_readable(value, name)
+    if library_of(value) == "jax" or getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):
+        raise TypeError(f"{name} must be {expected}, not a sparse {type(value).__name__}")
     if library_of(value) == "torch":
         value = value.resolve_conj().resolve_neg()
-    if hasattr(value, "mask") and np.ma.is_masked(value):
-        raise ValueError(f"{name} has masked entries: fill them first")
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from itersolve.operators.inputs import HostMatrix
 
+_PADDING = np.iinfo(np.int64).max  # the key of a value that belongs to no entry
+
 
 class ValueMap(NamedTuple):
     """Stored entry `k` is the sum of `values[order[first[k]:first[k + 1]]]`. With no order, it is `values[k]`."""
@@ -24,7 +26,10 @@ class Pattern:
         """Notes the order of the values of `given`, of which `stored` is the checked copy."""
         self._stored, self._entries = stored, None
         self.values_shape: tuple[int, ...] | None = stored.shape if isinstance(stored, np.ndarray) else None
-        if (kind := getattr(given, "format", None)) in ("csr", "csc", "coo", "bsr"):
+        if (counts := getattr(given, "stored_values", None)) is not None:
+            self.values_shape, self._entries = counts.shape, np.full(len(counts), _PADDING)
+            self._entries[counts] = _keys(given)
+        elif (kind := getattr(given, "format", None)) in ("csr", "csc", "coo", "bsr"):
             self.values_shape = given.data.shape
             if kind != "csr" or not np.array_equal(given.indices, stored.indices):
                 self._entries = _keys(given)
@@ -59,9 +64,9 @@ class Pattern:
         """The stored values for a caller's."""
         if self._entries is None:
             return values.astype(dtype).reshape(-1)
-        stored = np.zeros(self._stored.nnz, dtype)
+        stored = np.zeros(self._stored.nnz + 1, dtype)  # the last takes the padding
         np.add.at(stored, self._positions, values.reshape(-1))
-        return stored
+        return stored[:-1]
 
     @cached_property
     def _positions(self) -> NDArray[np.intp]:

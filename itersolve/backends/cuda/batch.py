@@ -132,10 +132,10 @@ class Batch:
         return "\n".join([*functions, *kernel, ""])
 
     def run(
-        self, systems: int, own: Mapping[Any, int], held: ExitStack, cancellation: Cancellation
-    ) -> NDArray[np.int64]:
-        """Starts every system from the engine's scalars, and returns each one's at the end. `own` gives addresses."""
-        engine, stream = self._engine, self._engine.stream
+        self, words: NDArray[np.int64], own: Mapping[Any, int], held: ExitStack, cancellation: Cancellation
+    ) -> None:
+        """`words` has a row of scalars for each system, which it leaves as they end. `own` gives addresses."""
+        engine, stream, systems = self._engine, self._engine.stream, len(words)
         types = [Pointer(parameter.dtype) for _, parameter in self._memory.values()]
         signature: tuple[Any, ...] = (INT, Pointer(INT), *types, *[INT] * len(self._sizes))
         source = KernelSource(
@@ -145,7 +145,6 @@ class Batch:
         kernel = load_wrapper(stream.device, source, callees.pop()) if callees else load_kernel(stream.device, source)
         grid = min(systems, kernel.resident_blocks(self._block))
 
-        words = np.tile(engine.words, (systems, 1))
         scalars = held.enter_context(DeviceMemory.holding(stream, words))
         cancel, addresses = held.enter_context(MappedWords(stream.device, 1)), []
         for key, (_, parameter) in self._memory.items():
@@ -171,6 +170,5 @@ class Batch:
         finally:
             cancellation.reach(None)
         cancellation.check()
-        stream.copy(words.ctypes.data, scalars.address, words.nbytes)
+        stream.download(words, scalars.address)
         stream.wait("reading a batch's outcomes")
-        return words
