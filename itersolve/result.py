@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.plotting import draw_history
-from itersolve.tables import counted, html_fields, html_table
+from itersolve.support.plotting import draw_history
+from itersolve.support.tables import counted, html_fields, html_table
 
 _MOST_SYSTEMS_SHOWN = 10
 

@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.checks import check_integer, check_name, check_real
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.libraries import dtype_held
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.methods import GMRES
 from itersolve.operators.function import Operator, as_operator
-from itersolve.operators.inputs import checked_array, checked_matrix, checked_vector, is_hermitian
 from itersolve.preconditioners.preconditioner import Preconditioner
-from itersolve.request import Progress
 from itersolve.result import Result, Status
-from itersolve.solver import Solver
-from itersolve.vectors import as_given, new_solution
+from itersolve.solving.request import Progress
+from itersolve.solving.solver import Solver
+from itersolve.solving.vectors import as_given, new_solution
+from itersolve.sparse.inputs import checked_array, checked_matrix, checked_vector, is_hermitian
+from itersolve.support.checks import check_integer, check_name, check_real
 
 __all__ = ["bicgstab", "cg", "gmres", "minres"]
 

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from devices import GPUS
 from itersolve.backends.cpu import native
 from itersolve.backends.cuda import choice
 from itersolve.gpu import control, device, driver, kernels
-from itersolve.handles import Cancellation
+from itersolve.support.handles import Cancellation
+from tests.devices import GPUS
 
 ROOT = Path(__file__).resolve().parent.parent
 os.environ.setdefault("ITERSOLVE_CACHE", str(ROOT / ".pytest_cache" / "kernels"))
@@ -57,7 +57,7 @@ def clear_caches():
 @contextmanager
 def uncompiled_stages():
     """Makes the CPU run its stages as plain Python. Those that call a user's row function are still compiled."""
-    from uncompiled import Interpreter
+    from tests.uncompiled import Interpreter
 
     interpreter, load_compiled, check = Interpreter(), native.load_function, Cancellation.check
 
@@ -93,7 +93,7 @@ def uncompiled():
 def simulated(monkeypatch):
     """Makes "cuda" a simulated GPU, and checks afterwards that all its resources were given back."""
     pytest.importorskip("numba_cuda")
-    from simulated_driver import SimulatedDriver
+    from tests.simulated_driver import SimulatedDriver
 
     fake = SimulatedDriver()
     monkeypatch.setattr(driver, "api", lambda: fake)

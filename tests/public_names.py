@@ -12,11 +12,11 @@ import textwrap
 import typer.main
 
 import itersolve
-from itersolve import comparison, handles, machine, profiles
 from itersolve.cli.commands import app
-from itersolve.graph import instance
-from itersolve.loop import outcome
+from itersolve.loops import instance, outcome
 from itersolve.methods import Method
+from itersolve.solving import comparison, machine
+from itersolve.support import handles, profiles
 
 MODULES = (itersolve, itersolve.methods, itersolve.preconditioners, itersolve.scipy, itersolve.gallery)
 RETURNED = (

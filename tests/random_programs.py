@@ -5,11 +5,11 @@ import random
 import numpy as np
 import scipy.sparse as sp
 
-from itersolve.operators.storage import stored_matrix
-from itersolve.program.nodes import INT, REAL, Kind
-from itersolve.program.primitives import dot, maximum, norm, sqrt, where, zeros_like
-from itersolve.program.state import Program, Trip, Variables
-from judge import random_vector
+from itersolve.compiler.nodes import INT, REAL, Kind
+from itersolve.compiler.primitives import dot, maximum, norm, sqrt, where, zeros_like
+from itersolve.compiler.state import Program, Trip, Variables
+from itersolve.sparse.storage import stored_matrix
+from tests.judge import random_vector
 
 LONG, SHORT = 13, 5
 VECTORS = {"a": LONG, "b": LONG, "c": LONG, "twin": LONG, "u": SHORT, "v": SHORT}

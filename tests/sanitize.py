@@ -21,12 +21,12 @@ import numpy as np
 import scipy.sparse as sp
 
 import itersolve
-from itersolve.backends.cuda.persistent import team
+from itersolve.backends.cuda.persistent import grid as team
 from itersolve.gpu.device import get_device
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.stream import Stream
 from itersolve.methods import GMRES
-from judge import check, line, random_vector
+from tests.judge import check, line, random_vector
 
 GRAPH_MODES = ("plain", "explicit", "captured", "conditional", "tail")
 MODES = (*GRAPH_MODES, "block", "grid")  # the last two are persistent
@@ -90,7 +90,7 @@ def solve_many(mode):
 
 
 def loop(mode):
-    import user_kernels as kernels
+    from tests import user_kernels as kernels
 
     x, x_new, sums, log = np.arange(ROWS), np.zeros(ROWS, int), np.zeros(1, int), np.zeros(2, int)
     block = min(64, get_device(0).largest_block)

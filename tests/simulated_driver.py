@@ -18,7 +18,7 @@ import numpy as np
 from cuda.bindings import driver as bindings
 
 from itersolve.gpu.signatures import ArrayType, Pointer
-from simulated_kernels import WARP_SIZE, Simulator
+from tests.simulated_kernels import WARP_SIZE, Simulator
 
 OK, RESULT = bindings.CUresult.CUDA_SUCCESS, bindings.CUresult
 WORD = np.dtype(np.int64)

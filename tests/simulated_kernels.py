@@ -13,7 +13,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda.simulator.kernelapi import Dim3, FakeCUDAModule
 
-from simulated_team import TeamPrimitives
+from tests.simulated_team import TeamPrimitives
 
 WARP_SIZE = 2
 

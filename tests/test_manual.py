@@ -14,7 +14,7 @@ import scipy.io
 from itersolve import gallery
 from itersolve.cli import main
 from itersolve.gpu.device import why_no_gpu
-from public_names import listings
+from tests.public_names import listings
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

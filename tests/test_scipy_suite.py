@@ -59,8 +59,8 @@ def test_scipys_own_tests_pass_apart_from_the_listed_differences(tmp_path):
     if not all(file.exists() for file in files):
         pytest.skip("this SciPy was installed without its tests")
     (tmp_path / "pytest.ini").write_text("[pytest]\nfilterwarnings = error::itersolve.ConvergenceWarning\n")
-    options = ["-c", "pytest.ini", "--confcutdir", Path(scipy.__file__).parent, "-p", Path(__file__).stem]
-    path = os.pathsep.join(str(folder) for folder in (Path(__file__).parent, Path(itersolve.__file__).parent.parent))
+    options = ["-c", "pytest.ini", "--confcutdir", Path(scipy.__file__).parent, "-p", __name__]
+    path = str(Path(__file__).parents[1])
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=line", "--disable-warnings", *options, *files],
         cwd=tmp_path,

@@ -11,10 +11,10 @@ from types import FunctionType, SimpleNamespace
 
 import numpy as np
 
-from itersolve.backends.arithmetic import arithmetic
 from itersolve.backends.cpu import compiler
 from itersolve.backends.cpu.layout import BLOCK_ROWS
-from itersolve.program.matrix import TILE
+from itersolve.compiler.arithmetic import arithmetic
+from itersolve.compiler.matrix import TILE
 
 STAGE = ctypes.CFUNCTYPE(None, ctypes.POINTER(ctypes.c_int64), ctypes.c_int64)
 ENDLESS = ctypes.c_char * 2**40  # a pointer does not say how much lies behind it

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.backends.stage_writer import Copy, StageWriter
+from itersolve.compiler.opaque import Opaque
+from itersolve.compiler.plan import Plan, Stage
+from itersolve.compiler.stage_writer import Copy, StageWriter
+from itersolve.compiler.workspace import Workspace
 from itersolve.errors import Error
 from itersolve.gpu.arrays import DeviceArray, Vector, new_cupy_array
-from itersolve.handles import Cancellation
-from itersolve.profiles import Stopwatch
-from itersolve.program.opaque import Opaque
-from itersolve.program.plan import Plan, Stage
-from itersolve.program.workspace import Workspace
+from itersolve.support.handles import Cancellation
+from itersolve.support.profiles import Stopwatch
 
 Inputs = Mapping[str, Vector | None]
 

@@ -8,11 +8,11 @@ import typer
 from typer import Argument, Option
 
 import itersolve
-from itersolve.checks import check_integer
 from itersolve.cli import plots, report
 from itersolve.cli.problem import Precision, load_nullspace, load_problem
 from itersolve.io import check_writable, write_vector
-from itersolve.loop.modes import MAX_UNROLL
+from itersolve.modes.choice import MAX_UNROLL
+from itersolve.support.checks import check_integer
 
 app = typer.Typer(add_completion=False, help="Solve A x = b with iterative methods whose loop stays on the GPU.")
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from itersolve import gallery
 from itersolve.io import read_matrix, read_vector
-from itersolve.operators.limits import check_entries
+from itersolve.sparse.limits import check_entries
 
 # Two letters at least, so that a Windows drive is not taken for a problem's name.
 _SPECIFICATION = re.compile(r"(?P<name>\w{2,}):(?P<size>[^/\\]*)")

@@ -2,11 +2,11 @@
 
 from functools import cache
 
-from itersolve import cache as disk
 from itersolve.gpu import kernels
 from itersolve.gpu.device import Device, driver_version
 from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import ONE, Launch
+from itersolve.support import cache as disk
 
 _PRELUDE = """
 typedef long long word;

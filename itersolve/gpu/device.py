@@ -6,11 +6,11 @@ import warnings
 from functools import cache, cached_property
 from typing import Any, cast
 
-from itersolve.cache import version_of
 from itersolve.errors import Error
 from itersolve.gpu import driver
 from itersolve.gpu.driver import Context, call
-from itersolve.guards import Once
+from itersolve.support.cache import version_of
+from itersolve.support.interrupts import Once
 
 OLDEST_CAPABILITY = (7, 0)  # the sums rely on acquire and release atomics
 _OLDEST_FOR_CUDA_13 = (7, 5)

@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from itersolve.errors import Error
-from itersolve.guards import uninterrupted
+from itersolve.support.interrupts import uninterrupted
 
 SUCCESS, OUT_OF_MEMORY, NOT_READY = 0, 2, 600
 

@@ -11,7 +11,7 @@ from itersolve.gpu.device import Device, package_generation
 from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.stream import Event, Stream
-from itersolve.guards import uninterrupted
+from itersolve.support.interrupts import uninterrupted
 
 HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 After = Sequence[Any]  # the driver's nodes

@@ -10,13 +10,13 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from itersolve import cache as disk
 from itersolve.gpu import driver
 from itersolve.gpu.device import Device
 from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.ranges import labelled
 from itersolve.gpu.signatures import ParameterType
-from itersolve.guards import compiler_lock, uninterrupted
+from itersolve.support import cache as disk
+from itersolve.support.interrupts import compiler_lock, uninterrupted
 
 PACKAGES = (
     *("numba", "numba-cuda", "llvmlite", "numpy", "cuda-core", "cuda-toolkit"),

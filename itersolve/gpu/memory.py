@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from itersolve.gpu.device import Device
 from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.stream import Stream
-from itersolve.guards import uninterrupted
+from itersolve.support.interrupts import uninterrupted
 
 _PORTABLE_AND_MAPPED = 3
 _LARGE = 1 << 30

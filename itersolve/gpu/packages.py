@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from itersolve.cache import version_of
+from itersolve.support.cache import version_of
 
 # As in the GPU extras. They are repeated because a checkout that is run in place has no metadata.
 OWN_REQUIREMENTS = {"numba-cuda": ">=0.30.4", "cuda-core": ">=1.2"}

@@ -14,7 +14,7 @@ from itersolve.errors import Error
 from itersolve.gpu import driver
 from itersolve.gpu.device import Device
 from itersolve.gpu.driver import Resource, call
-from itersolve.guards import uninterrupted
+from itersolve.support.interrupts import uninterrupted
 
 LEGACY_STREAM = 1  # the default stream, which also waits for every blocking one, such as Numba's
 _NON_BLOCKING, _WITHOUT_TIMING = 1, 2

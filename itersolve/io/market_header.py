@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from itersolve.io.text import SINGLE_PRECISION_NOTE, Block, quoted
-from itersolve.operators.limits import check_entries, check_rows
+from itersolve.sparse.limits import check_entries, check_rows
 
 BANNER = re.compile(r"^[ \t\ufeff]*%{1,2}[ \t]*MatrixMarket\b(.*)", re.IGNORECASE | re.MULTILINE)
 

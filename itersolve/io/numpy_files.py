@@ -13,7 +13,7 @@ from itersolve.io.limits import check_shape
 from itersolve.io.precision import as_finite_floats, check_sums
 from itersolve.io.text import quoted
 from itersolve.io.unpack import CHUNK_BYTES, check_promised_size, open_zip_member
-from itersolve.operators.structure import checked_sparse
+from itersolve.sparse.structure import checked_sparse
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

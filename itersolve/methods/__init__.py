@@ -1,5 +1,6 @@
 """The iterative methods, and what a method of your own is written with. Pass one as `method=` to set its options."""
 
+from itersolve.compiler.primitives import dot, maximum, minimum, norm, sqrt, where, zeros_like
 from itersolve.methods.bicgstab import BiCGSTAB
 from itersolve.methods.cg import CG
 from itersolve.methods.chebyshev import Chebyshev
@@ -9,7 +10,6 @@ from itersolve.methods.method import Method, MethodState
 from itersolve.methods.minres import MINRES
 from itersolve.methods.pipelined_cg import PipelinedCG
 from itersolve.methods.sor import SOR, GaussSeidel
-from itersolve.program.primitives import dot, maximum, minimum, norm, sqrt, where, zeros_like
 
 __all__ = [
     "CG",

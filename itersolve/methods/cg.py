@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from itersolve.compiler.primitives import Value, dot, norm, where, zeros_like
 from itersolve.methods.method import Method, MethodState
 from itersolve.methods.symmetry import watch_symmetry
-from itersolve.program.primitives import Value, dot, norm, where, zeros_like
 from itersolve.result import Status
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from itersolve.compiler.primitives import Value, norm
 from itersolve.methods.method import Method, MethodState
+from itersolve.operators.linear_operator import System
 from itersolve.operators.nullspace import Nullspace
-from itersolve.operators.system import System
 from itersolve.preconditioners.chebyshev import next_weights
 from itersolve.preconditioners.preconditioner import Inverse
 from itersolve.preconditioners.spectrum import check_bounds, extreme_eigenvalues
-from itersolve.program.primitives import Value, norm
 
 
 @dataclass(frozen=True)

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.checks import check_integer
+from itersolve.compiler.nodes import INT, widest
+from itersolve.compiler.primitives import Value, norm
+from itersolve.compiler.workspace import Basis, Coefficients, Routine, Workspace
 from itersolve.methods.method import Method, MethodState
+from itersolve.operators.linear_operator import System
 from itersolve.operators.nullspace import Nullspace
-from itersolve.operators.system import System
 from itersolve.preconditioners.preconditioner import Inverse
-from itersolve.program.nodes import INT, widest
-from itersolve.program.primitives import Value, norm
-from itersolve.program.workspace import Basis, Coefficients, Routine, Workspace
+from itersolve.support.checks import check_integer
 
 LONGEST_RESTART = 4096
 

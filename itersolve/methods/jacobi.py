@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from itersolve import preconditioners
-from itersolve.checks import check_real
+from itersolve.compiler.primitives import Value, norm
 from itersolve.methods.method import Method, MethodState
 from itersolve.preconditioners.preconditioner import Preconditioner
-from itersolve.program.primitives import Value, norm
+from itersolve.support.checks import check_real
 
 
 @dataclass(frozen=True)

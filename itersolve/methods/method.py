@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from itersolve.compiler.primitives import Value, where
+from itersolve.compiler.state import State, Variables
+from itersolve.operators.linear_operator import System
 from itersolve.operators.nullspace import Nullspace
-from itersolve.operators.system import System
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
-from itersolve.program.primitives import Value, where
-from itersolve.program.state import State, Variables
 from itersolve.result import Status
 
 

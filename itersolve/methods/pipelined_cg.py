@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from itersolve.compiler.primitives import Value, dot, maximum, norm
 from itersolve.methods.method import Method, MethodState
 from itersolve.methods.symmetry import watch_symmetry
 from itersolve.preconditioners.preconditioner import IDENTITY
-from itersolve.program.primitives import Value, dot, maximum, norm
 from itersolve.result import Status
 
 

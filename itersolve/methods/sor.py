@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from itersolve.checks import check_real
+from itersolve.compiler.primitives import Value, norm
 from itersolve.methods.method import Method, MethodState
 from itersolve.preconditioners.preconditioner import Preconditioner
 from itersolve.preconditioners.sweeps import ForwardSweep
-from itersolve.program.primitives import Value, norm
+from itersolve.support.checks import check_real
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Ends a cycle of a method for Hermitian matrices once it is plainly running on another kind."""
 
+from itersolve.compiler.primitives import Value, where
 from itersolve.methods.method import MethodState
-from itersolve.program.primitives import Value, where
 
 # Rounding leaves neighbouring Krylov vectors orthogonal to many digits, even on ill-conditioned matrices.
 ORTHOGONALITY_TOLERANCE = 0.01

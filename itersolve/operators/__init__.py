@@ -1,1 +1,1 @@
-"""Matrices as the solvers hold them: checks of the input, and one module for each storage format."""
+"""What has a product: stored matrices, row functions, Python callbacks and null spaces."""

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.operators.foreign import on_host
 from itersolve.operators.function import OperatorSystem, as_system
-from itersolve.operators.inputs import working_dtype
-from itersolve.operators.pattern import Pattern
-from itersolve.operators.system import System
+from itersolve.operators.linear_operator import System
+from itersolve.sparse.foreign import on_host
+from itersolve.sparse.inputs import working_dtype
+from itersolve.sparse.pattern import Pattern
 
 
 def check_fits(dtype: np.dtype[Any], name: str, stored: np.dtype[Any]) -> None:

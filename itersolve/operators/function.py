@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.checks import check_flag, check_integer
+from itersolve.compiler.matrix import Matrix, RowWriter
+from itersolve.compiler.opaque import Opaque
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
-from itersolve.graph.operands import as_value
+from itersolve.gpu.values import as_value
 from itersolve.operators.frozen import frozen, restored, snapshot_of
-from itersolve.operators.inputs import checked_matrix, checked_vector, working_dtype
-from itersolve.operators.limits import MAX_ROWS
+from itersolve.operators.linear_operator import System
 from itersolve.operators.matvec import Matvec
-from itersolve.operators.system import System
-from itersolve.program.matrix import Matrix, RowWriter
-from itersolve.program.opaque import Opaque
+from itersolve.sparse.inputs import checked_matrix, checked_vector, working_dtype
+from itersolve.sparse.limits import MAX_ROWS
+from itersolve.support.checks import check_flag, check_integer
 
 
 class Operator:

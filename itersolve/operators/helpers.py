@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from itersolve.guards import compiler_lock, uninterrupted
+from itersolve.support.interrupts import compiler_lock, uninterrupted
 
 _REGISTRIES = ("numba.core.typing.templates", "numba.cuda.typing.templates")
 

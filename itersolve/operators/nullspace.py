@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.checks import check_name
-from itersolve.operators.inputs import checked_columns
-from itersolve.operators.system import in_precision
-from itersolve.program.primitives import Value, dot, zeros_like
+from itersolve.compiler.primitives import Value, dot, zeros_like
+from itersolve.operators.linear_operator import in_precision
+from itersolve.sparse.inputs import checked_columns
+from itersolve.support.checks import check_name
 
 MOST_VECTORS = 64  # each is an argument and a sum in several kernels
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.checks import check_integer
-from itersolve.operators.inputs import checked_columns, checked_matrix
-from itersolve.operators.structure import check_structure
-from itersolve.operators.system import System
+from itersolve.operators.linear_operator import System
 from itersolve.preconditioners.multigrid import LARGEST_DIRECT, Level, VCycle
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
+from itersolve.sparse.inputs import checked_columns, checked_matrix
+from itersolve.sparse.structure import check_structure
+from itersolve.support.checks import check_integer
 
 _COARSEST_ROWS = 500  # below this a level costs its kernels' latency, and one dense product is cheaper than four
 _OWN_PARTS = ("presmoother", "postsmoother", "coarse_solver")

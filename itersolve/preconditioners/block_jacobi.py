@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.checks import check_integer
-from itersolve.operators.storage import stored_matrix
-from itersolve.operators.system import System
+from itersolve.operators.linear_operator import System
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
+from itersolve.sparse.storage import stored_matrix
+from itersolve.support.checks import check_integer
 
 LARGEST_BLOCK = 1024
 

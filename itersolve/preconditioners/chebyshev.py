@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.checks import check_integer
-from itersolve.operators.system import System
+from itersolve.compiler.matrix import Matrix
+from itersolve.compiler.primitives import Value, named
+from itersolve.operators.linear_operator import System
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
 from itersolve.preconditioners.spectrum import check_bounds, radius_bound
-from itersolve.program.matrix import Matrix
-from itersolve.program.primitives import Value, named
+from itersolve.support.checks import check_integer
 
 HIGHEST_DEGREE = 64
 

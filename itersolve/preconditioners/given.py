@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from itersolve.operators.function import as_system
-from itersolve.operators.system import System
+from itersolve.operators.linear_operator import System
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
 
 

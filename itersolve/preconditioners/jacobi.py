@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.operators.system import System
+from itersolve.compiler.primitives import named
+from itersolve.operators.linear_operator import System
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner, Scaling
-from itersolve.program.primitives import named
 
 
 @dataclass(frozen=True)

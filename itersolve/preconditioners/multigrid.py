@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.operators.storage import stored_matrix
-from itersolve.operators.system import System
+from itersolve.compiler.primitives import Value, named
+from itersolve.operators.linear_operator import System
 from itersolve.preconditioners.chebyshev import Polynomial
 from itersolve.preconditioners.spectrum import radius_bound
-from itersolve.program.primitives import Value, named
+from itersolve.sparse.storage import stored_matrix
 
 LARGEST_DIRECT = 2000  # rows of a coarsest level that is inverted; a larger one is only smoothed
 # The smoother's degree, and the share of the largest eigenvalue above which it aims. One step suits the finest level,

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.operators.system import System
-from itersolve.program.primitives import Value
+from itersolve.compiler.primitives import Value
+from itersolve.operators.linear_operator import System
 
 
 class Scaling(NamedTuple):

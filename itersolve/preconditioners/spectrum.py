@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.checks import check_real
 from itersolve.operators.nullspace import Nullspace
+from itersolve.support.checks import check_real
 
 _ARNOLDI_STEPS, _MOST_LANCZOS_STEPS = 12, 300
 _SAFETY = 1.1  # Ritz values approach the largest eigenvalue from below, and Chebyshev diverges above its bound

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.checks import check_real
-from itersolve.operators.storage import stored_matrix
-from itersolve.operators.system import System, in_precision
+from itersolve.compiler.primitives import Value, named
+from itersolve.compiler.sweep import Sweep
+from itersolve.operators.linear_operator import System, in_precision
 from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
-from itersolve.program.primitives import Value, named
-from itersolve.program.sweep import Sweep
+from itersolve.sparse.storage import stored_matrix
+from itersolve.support.checks import check_real
 
 MOST_COLOURS = 512  # each is a kernel
 

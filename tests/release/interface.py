@@ -11,8 +11,8 @@ import re
 import numpy as np
 
 import itersolve
-import public_names
 from itersolve.cli import main
+from tests import public_names
 
 _SUBMODULES = [name for name in itersolve.__all__ if inspect.ismodule(getattr(itersolve, name))]
 # Each is imported by its path, because `from itersolve.methods import CG` needs more than an attribute.

@@ -2,7 +2,7 @@
 
 In a clean checkout of the release, run:
 
-    PYTHONPATH=.:tests python -m release.record
+    python -m tests.release.record
 
 The folder is named after the commit that `itersolve` is imported from. Commit it, and never change it.
 """
@@ -18,8 +18,8 @@ from pathlib import Path
 import numpy as np
 
 import itersolve
-from release import samples
-from release.interface import describe_interface, run_command
+from tests.release import samples
+from tests.release.interface import describe_interface, run_command
 
 RECORDS = Path(__file__).with_name("records")
 

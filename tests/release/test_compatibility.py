@@ -8,8 +8,8 @@ from typing import Annotated
 import pytest
 import typer
 
-from release.compatibility import breaking_changes
-from release.interface import describe_command, describe_json, describe_module
+from tests.release.compatibility import breaking_changes
+from tests.release.interface import describe_command, describe_json, describe_module
 
 LIBRARY = """
 import abc, dataclasses, enum

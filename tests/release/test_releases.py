@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import itersolve
-from release import samples
-from release.compatibility import breaking_changes
-from release.interface import describe_interface, run_command
-from release.record import RECORDS
+from tests.release import samples
+from tests.release.compatibility import breaking_changes
+from tests.release.interface import describe_interface, run_command
+from tests.release.record import RECORDS
 
 RELEASES = sorted(path.parent.name for path in RECORDS.glob("*/interface.json"))
 PICKLES = [(path.parent.name, path.stem) for path in sorted(RECORDS.glob("*/*.pickle"))]

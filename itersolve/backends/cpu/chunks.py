@@ -4,8 +4,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from itersolve.backends.cpu.processors import thread_limit
-from itersolve.program.nodes import ancestors
-from itersolve.program.plan import Stage
+from itersolve.compiler.nodes import ancestors
+from itersolve.compiler.plan import Stage
 
 # These three fix the order of every sum, so they must not depend on the machine.
 CHUNK_ROWS = 1024

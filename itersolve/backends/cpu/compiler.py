@@ -9,9 +9,9 @@ from typing import Any
 import numba
 from numba import types
 
-from itersolve.backends.arithmetic import arithmetic
 from itersolve.backends.cpu.diagonals import block_on_stack, multiply_diagonals
 from itersolve.backends.cpu.intrinsics import exact_product, jit, loose_add, pointer, select
+from itersolve.compiler.arithmetic import arithmetic
 from itersolve.errors import Error
 
 _WORDS = types.CPointer(types.int64)

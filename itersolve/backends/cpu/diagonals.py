@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from itersolve.backends.cpu.intrinsics import jit
 from itersolve.backends.cpu.layout import BLOCK_ROWS
-from itersolve.program.matrix import TILE
+from itersolve.compiler.matrix import TILE
 
 _WORD, _LANE = ir.IntType(64), ir.IntType(32)
 

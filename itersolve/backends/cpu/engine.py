@@ -9,15 +9,15 @@ from numpy.typing import NDArray
 from itersolve.backends.cpu.chunks import chunks_of, threads_of
 from itersolve.backends.cpu.memory import staggered_zeros
 from itersolve.backends.cpu.native import load_function
-from itersolve.backends.cpu.schedule import CompiledStage, Schedule
+from itersolve.backends.cpu.rounds import CompiledStage, Schedule
 from itersolve.backends.cpu.writer import CpuWriter
 from itersolve.backends.engine import Engine, Inputs, compiling
-from itersolve.backends.stage_writer import Copy, StageWriter
+from itersolve.compiler.plan import PHASE_WORD, Plan
+from itersolve.compiler.stage_writer import Copy, StageWriter
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.transfer import as_host, from_host
-from itersolve.handles import Cancellation
-from itersolve.profiles import Stopwatch
-from itersolve.program.plan import PHASE_WORD, Plan
+from itersolve.support.handles import Cancellation
+from itersolve.support.profiles import Stopwatch
 
 CPU_MODES = ("plain", "persistent")
 

@@ -9,15 +9,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from itersolve import cache as disk
+from itersolve.compiler.plan import PHASE_WORD
 from itersolve.errors import Error
 from itersolve.gpu.kernels import detached
-from itersolve.guards import compiler_lock, uninterrupted
-from itersolve.program.plan import PHASE_WORD
+from itersolve.support import cache as disk
+from itersolve.support.interrupts import compiler_lock, uninterrupted
 
 _PACKAGES = ("numba", "llvmlite")
 _COMPILED_IN = ("native.py", "compiler.py", "diagonals.py", "intrinsics.py", "layout.py", "runtime.py")
-_SHARED = ("backends/arithmetic.py", "program/matrix.py")
+_SHARED = ("compiler/arithmetic.py", "compiler/matrix.py")
 _FILES = (*map(Path(__file__).with_name, _COMPILED_IN), *(Path(__file__).parents[2] / name for name in _SHARED))
 
 # The two helpers of Numba's that every C function may name, on its way to report an exception.

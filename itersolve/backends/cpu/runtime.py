@@ -14,7 +14,7 @@ from numpy import int32, int64
 
 from itersolve.backends.cpu import layout as at
 from itersolve.backends.cpu.intrinsics import call, exchange, fetch_add, jit, load, pause, pointer, publish
-from itersolve.program.plan import PHASE_WORD
+from itersolve.compiler.plan import PHASE_WORD
 
 SLICE_NS = 25_000_000  # then the leader returns to Python, for Ctrl-C and cancel()
 BYTES_A_CLOCK_READING = 250_000

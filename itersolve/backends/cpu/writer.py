@@ -8,13 +8,13 @@ import numpy as np
 
 from itersolve.backends.cpu.chunks import chunks_of
 from itersolve.backends.cpu.layout import BLOCK_ROWS, EPILOGUE
-from itersolve.backends.expressions import converted, literal, type_name
-from itersolve.backends.row_product import UINT32, RowProduct
-from itersolve.backends.stage_writer import StageWriter, indent, unpacked
-from itersolve.program.matrix import Tiles
-from itersolve.program.nodes import REAL, Node
-from itersolve.program.plan import Plan, Stage
-from itersolve.program.workspace import Workspace
+from itersolve.compiler.expressions import converted, literal, type_name
+from itersolve.compiler.matrix import Tiles
+from itersolve.compiler.nodes import REAL, Node
+from itersolve.compiler.plan import Plan, Stage
+from itersolve.compiler.row_product import UINT32, RowProduct
+from itersolve.compiler.stage_writer import StageWriter, indent, unpacked
+from itersolve.compiler.workspace import Workspace
 
 
 class _Frame(NamedTuple):

@@ -11,14 +11,14 @@ from itersolve.backends.cuda.engine import CudaEngine
 from itersolve.backends.cuda.library import LIBRARY
 from itersolve.backends.cuda.shape import BLOCK, Shape
 from itersolve.backends.cuda.writer import CudaWriter
-from itersolve.backends.stage_writer import Copy, indent
+from itersolve.compiler.nodes import INT
+from itersolve.compiler.plan import PHASE_WORD
+from itersolve.compiler.stage_writer import Copy, indent
 from itersolve.gpu.kernels import KernelSource, load_kernel, load_wrapper
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import DeviceMemory, MappedWords
 from itersolve.gpu.signatures import Pointer
-from itersolve.handles import Cancellation
-from itersolve.program.nodes import INT
-from itersolve.program.plan import PHASE_WORD
+from itersolve.support.handles import Cancellation
 
 MOST_ROWS = 16_384  # beyond this, one system is better spread over the card
 _MOST_STAGES = 32  # every one is compiled into the same kernel

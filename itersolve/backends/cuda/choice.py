@@ -3,11 +3,11 @@
 from itersolve.backends.cuda.engine import CudaEngine
 from itersolve.backends.cuda.persistent.engine import PersistentEngine, why_not_persistent
 from itersolve.backends.cuda.staged import StagedEngine
+from itersolve.compiler.plan import Plan, Stage
+from itersolve.compiler.state import Trip
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.device import Device
-from itersolve.loop.modes import resolve_mode, why_not_on
-from itersolve.program.plan import Plan, Stage
-from itersolve.program.state import Trip
+from itersolve.modes.choice import resolve_mode, why_not_on
 
 MOST_STAGES = 16  # in an iteration: they all go into one kernel, whose compilation grows with them
 MOST_LOADS = 16_000  # in a stage, for each multiprocessor

@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.engine import Engine, Inputs, compiling
-from itersolve.backends.stage_writer import Copy, StageWriter
+from itersolve.compiler.plan import PHASE_WORD, Plan
+from itersolve.compiler.stage_writer import Copy, StageWriter
+from itersolve.compiler.state import Trip
 from itersolve.errors import Error
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.copier import Copier
@@ -18,12 +20,10 @@ from itersolve.gpu.kernels import Kernel, KernelSource, load_kernel, load_wrappe
 from itersolve.gpu.memory import MappedWords, allocate_all
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import copy_in, read_into
-from itersolve.handles import Cancellation
-from itersolve.loop.mode import Mode
-from itersolve.loop.schedule import FLAG, SIGNALS, Schedule
-from itersolve.profiles import Stopwatch
-from itersolve.program.plan import PHASE_WORD, Plan
-from itersolve.program.state import Trip
+from itersolve.modes.mode import Mode
+from itersolve.modes.schedule import FLAG, SIGNALS, Schedule
+from itersolve.support.handles import Cancellation
+from itersolve.support.profiles import Stopwatch
 
 
 class CudaEngine(Engine):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.backends import arithmetic
+from itersolve.compiler import arithmetic
 from itersolve.gpu.kernels import Library
 
 

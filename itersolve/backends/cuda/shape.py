@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from itersolve.compiler.plan import Stage
 from itersolve.gpu.device import Device
-from itersolve.program.plan import Stage
 
 BLOCK = 256  # larger blocks are slower on small systems, and no faster on large ones
 SHORT_ROW = 8  # entries that one thread takes by itself on a full card

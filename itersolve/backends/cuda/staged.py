@@ -8,18 +8,18 @@ from typing import Any
 from itersolve.backends.cuda.engine import CudaEngine, load
 from itersolve.backends.cuda.shape import choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
-from itersolve.backends.stage_writer import StageWriter
+from itersolve.compiler.plan import Plan
+from itersolve.compiler.stage_writer import StageWriter
+from itersolve.compiler.state import Trip
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import Launch
-from itersolve.loop.interleaved import Interleaved
-from itersolve.loop.mode import Mode
-from itersolve.loop.modes import build_mode
-from itersolve.loop.profiling import Profiling
-from itersolve.loop.schedule import Schedule
-from itersolve.profiles import Stopwatch
-from itersolve.program.plan import Plan
-from itersolve.program.state import Trip
+from itersolve.modes.choice import build_mode
+from itersolve.modes.interleaved import Interleaved
+from itersolve.modes.mode import Mode
+from itersolve.modes.profiling import Profiling
+from itersolve.modes.schedule import Schedule
+from itersolve.support.profiles import Stopwatch
 
 _BYTES_A_TRIP = 10**11  # the device looks for Ctrl-C once a trip, so an automatic one stays well under a second
 

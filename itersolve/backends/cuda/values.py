@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.cuda.library import LIBRARY
-from itersolve.backends.expressions import type_name
+from itersolve.compiler.expressions import type_name
+from itersolve.compiler.nodes import INT
 from itersolve.gpu.elementwise import elementwise_shape
 from itersolve.gpu.kernels import KernelSource, load_kernel
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import DeviceMemory, MappedWords
 from itersolve.gpu.signatures import Pointer
 from itersolve.gpu.stream import Stream
-from itersolve.program.nodes import INT
 
 _BYTE, _INDEX = np.dtype(np.uint8), np.dtype(np.uint32)
 _CLASH_BYTES = 16  # a word, and room for the trial table after it to be aligned

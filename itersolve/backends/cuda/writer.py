@@ -5,14 +5,14 @@ from collections.abc import Iterable
 
 from itersolve.backends.cuda.library import LIBRARY
 from itersolve.backends.cuda.shape import Shape
-from itersolve.backends.expressions import literal
-from itersolve.backends.row_product import UINT32, RowProduct
-from itersolve.backends.stage_writer import Parameter, StageWriter, indent
+from itersolve.compiler.expressions import literal
+from itersolve.compiler.nodes import INT, REAL
+from itersolve.compiler.plan import PHASE_WORD, Plan, Stage
+from itersolve.compiler.row_product import UINT32, RowProduct
+from itersolve.compiler.stage_writer import Parameter, StageWriter, indent
+from itersolve.compiler.workspace import Workspace
 from itersolve.gpu.kernels import KernelSource
 from itersolve.gpu.signatures import Pointer
-from itersolve.program.nodes import INT, REAL
-from itersolve.program.plan import PHASE_WORD, Plan, Stage
-from itersolve.program.workspace import Workspace
 
 BATCH = 4  # entries that a thread loads before it waits for any: 10% faster than 1 on large systems
 _EPILOGUE_MEMORY = (("partials", REAL), ("ticket", UINT32), ("flag", INT))

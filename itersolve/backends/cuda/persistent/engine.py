@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 
 from itersolve.backends.cuda.engine import CudaEngine, load
+from itersolve.backends.cuda.persistent.grid import Team, choose_team
 from itersolve.backends.cuda.persistent.kernel import PARAMETERS, kernel_source, kinds_of_stage, static_shared_bytes
 from itersolve.backends.cuda.persistent.library import board_bytes
 from itersolve.backends.cuda.persistent.residence import choose_residents, private_bytes
 from itersolve.backends.cuda.persistent.table import COUNT, TIME, Table, table_words
-from itersolve.backends.cuda.persistent.team import Team, choose_team
 from itersolve.backends.cuda.persistent.writer import TeamWriter
-from itersolve.backends.stage_writer import StageWriter
+from itersolve.compiler.plan import Plan
+from itersolve.compiler.stage_writer import StageWriter
+from itersolve.compiler.state import Trip
+from itersolve.compiler.workspace import Workspace
 from itersolve.gpu.device import Device
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import read_into
-from itersolve.loop.mode import Mode
-from itersolve.loop.persistent import Persistent
-from itersolve.loop.schedule import Schedule
-from itersolve.profiles import Stopwatch
-from itersolve.program.plan import Plan
-from itersolve.program.state import Trip
-from itersolve.program.workspace import Workspace
+from itersolve.modes.mode import Mode
+from itersolve.modes.persistent import Persistent
+from itersolve.modes.schedule import Schedule
+from itersolve.support.profiles import Stopwatch
 
 SLICE_NANOSECONDS = 40_000_000  # short enough for Ctrl-C and a display's watchdog
 _MOST_STATIC_BYTES = 48 << 10  # of shared memory, on every card

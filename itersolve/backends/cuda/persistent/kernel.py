@@ -3,14 +3,14 @@
 import textwrap
 from collections.abc import Sequence
 
+from itersolve.backends.cuda.persistent.grid import most_threads
 from itersolve.backends.cuda.persistent.library import ARRIVALS, LIBRARY, MEETING
 from itersolve.backends.cuda.persistent.table import COUNT, HEADER, KIND, MOVE_WORDS, NEXT, TIME
-from itersolve.backends.cuda.persistent.team import most_threads
 from itersolve.backends.cuda.persistent.writer import STAGE_PARAMETERS, TeamWriter, padded
+from itersolve.compiler.nodes import INT
+from itersolve.compiler.plan import PHASE_WORD
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import KernelSource
-from itersolve.program.nodes import INT
-from itersolve.program.plan import PHASE_WORD
 
 PARAMETERS = (
     "tables",  # of all blocks, packed

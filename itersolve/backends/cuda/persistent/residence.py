@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.backends.cuda.persistent.team import Team
+from itersolve.backends.cuda.persistent.grid import Team
 from itersolve.backends.cuda.persistent.writer import TeamWriter
-from itersolve.backends.stage_writer import Copy, Parameter
-from itersolve.program.plan import Buffer, Stage
-from itersolve.program.workspace import Basis, Workspace
+from itersolve.compiler.plan import Buffer, Stage
+from itersolve.compiler.stage_writer import Copy, Parameter
+from itersolve.compiler.workspace import Basis, Workspace
 
 _ALIGNMENT = 16
 _SMALL = 1024  # bytes of an array that every block takes whole, if it is not known which part it reads

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.backends.cuda.persistent.grid import Team
 from itersolve.backends.cuda.persistent.residence import Resident, private_bytes
-from itersolve.backends.cuda.persistent.team import Team
 from itersolve.backends.cuda.persistent.writer import TeamWriter
-from itersolve.backends.stage_writer import Parameter
-from itersolve.program.plan import Stage
-from itersolve.program.workspace import Basis, Workspace
+from itersolve.compiler.plan import Stage
+from itersolve.compiler.stage_writer import Parameter
+from itersolve.compiler.workspace import Basis, Workspace
 
 KIND, NEXT, COUNT, TIME = range(4)
 HEADER, MOVE_WORDS = 4, 4

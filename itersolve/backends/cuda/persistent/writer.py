@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from itersolve.backends.cuda.writer import RowsWriter
-from itersolve.backends.expressions import literal
-from itersolve.backends.stage_writer import Parameter, function, indent, unpacked
-from itersolve.program.nodes import REAL, Node
-from itersolve.program.plan import Plan, Stage
-from itersolve.program.workspace import Workspace
+from itersolve.compiler.expressions import literal
+from itersolve.compiler.nodes import REAL, Node
+from itersolve.compiler.plan import Plan, Stage
+from itersolve.compiler.stage_writer import Parameter, function, indent, unpacked
+from itersolve.compiler.workspace import Workspace
 
 STAGE_PARAMETERS = "arguments, whole, real, sums, parts, team"
 

@@ -1,0 +1,1 @@
+"""Programs of vector and scalar arithmetic: traced, planned into stages, and written as source or run on NumPy."""

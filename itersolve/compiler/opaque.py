@@ -1,0 +1,55 @@
+"""A product that only Python can take. It is a stage of its own, which the host runs."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from itersolve.compiler.matrix import Matrix, RowWriter
+from itersolve.compiler.primitives import Value, widen
+from itersolve.compiler.traced import Traced
+
+
+class Opaque(Matrix):
+    def __init__(
+        self,
+        name: str,
+        apply: Callable[[Any, Any], Any],
+        shape: tuple[int, ...],
+        dtype: np.dtype[Any],
+        library: str | None,
+    ) -> None:
+        """`apply(x, out)` takes arrays of that shape, from the library named or else from that of `b`."""
+        self.name, self.apply, self.array_shape, self.dtype, self.library = name, apply, shape, dtype, library
+        self.shape = (math.prod(shape),) * 2
+
+    def __str__(self) -> str:
+        return f"a Python function on {self.shape[0]:,} entries"
+
+    @property
+    def nbytes(self) -> int:
+        return 0
+
+    @property
+    def row_lengths(self) -> tuple[float, int]:
+        return 1, 1
+
+    def write_row(self, row: RowWriter) -> None:
+        raise TypeError("it has no rows")
+
+    def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
+        product = np.zeros(self.array_shape, np.result_type(vector, self.dtype))
+        self.apply(vector.reshape(self.array_shape).copy(), product)
+        return product.reshape(-1)
+
+    def __matmul__(self, vector: Value) -> Value:
+        if not isinstance(vector, Traced):
+            return self.multiply(vector)
+        # The copy has one home, whereas only the device knows which of a variable's two copies is current.
+        kind = self._product_kind(vector)
+        return vector.derive("opaque", (vector.elementwise("copy", vector.dtype).node,), kind, self)
+
+    def residual(self, b: Value, x: Value) -> Value:
+        return widen(b) - widen(self @ x)

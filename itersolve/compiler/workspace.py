@@ -1,0 +1,89 @@
+"""Memory that a method changes in place: a basis of vectors, small tables, and one-thread routines on them.
+
+Values elsewhere are immutable, and their order comes from dependence. So each operation here returns a value that
+the next must be given: the vector that was kept, or the count of entries that were written.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from itersolve.compiler.nodes import INT, REAL, Kind, widest
+from itersolve.compiler.primitives import Value, widen
+from itersolve.compiler.traced import Traced, lift
+
+
+@dataclass(eq=False)
+class Workspace:
+    name: str
+    dtype: np.dtype[Any]
+    size: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @cached_property
+    def entries(self) -> NDArray[Any]:
+        """For the NumPy reference. Each engine has its own."""
+        return np.zeros(self.size, self.dtype)
+
+
+class Basis(Workspace):
+    """Vectors, of which a number known only at run time are in use. So its kernels do not depend on how many fit."""
+
+    def __init__(self, name: str, dtype: np.dtype[Any], capacity: int, length: int) -> None:
+        super().__init__(name, dtype, (capacity + 1) * length)  # the CPU builds a combination in the last
+        self.capacity, self.length = capacity, length
+
+    def keep(self, index: Value, vector: Value) -> Value:
+        """Stores the vector as number `index`, and returns it."""
+        if isinstance(vector, Traced):
+            return vector.derive("keep", (vector.node, lift(vector.tape, index)), vector.node.kind, self)
+        self.rows(index + 1)[index] = vector
+        return vector
+
+    def rows(self, count: int) -> NDArray[Any]:
+        return self.entries.reshape(self.capacity + 1, self.length)[:count]
+
+
+class Coefficients(Workspace):
+    """One number for each vector of a basis."""
+
+    def __init__(self, name: str, basis: Basis) -> None:
+        super().__init__(name, widest(basis.dtype), basis.capacity)
+        self.basis = basis
+
+    def set_to_dots(self, vector: Value, count: Value) -> Value:
+        """Takes the inner products of the first `count` vectors with one computed in this section. Returns `count`."""
+        if isinstance(vector, Traced):
+            return vector.derive("dots", (vector.node, lift(vector.tape, count)), Kind(INT), self)
+        self.entries[:count] = self.basis.rows(count).conj() @ widen(vector)
+        return count
+
+    def combination(self, count: Value) -> Value:
+        """The sum of the first `count` vectors, each times its coefficient."""
+        if isinstance(count, Traced):
+            return count.derive("combination", (count.node,), Kind(self.basis.dtype, self.basis.length), self)
+        return (self.entries[:count] @ self.basis.rows(count)).astype(self.basis.dtype)
+
+
+@dataclass(eq=False)
+class Routine:
+    """Plain Python that one thread runs between stages. Its source is compiled, so it may use only `sqrt` from outside.
+
+    It is called with the workspaces and then the scalars, and returns one number.
+    """
+
+    function: Callable[..., Any]
+    workspaces: tuple[Workspace, ...]
+    returns: np.dtype[Any] = REAL
+
+    def __call__(self, *scalars: Value) -> Value:
+        if isinstance(first := scalars[0], Traced):
+            return first.derive("routine", tuple(lift(first.tape, s) for s in scalars), Kind(self.returns), self)
+        return self.returns.type(self.function(*(workspace.entries for workspace in self.workspaces), *scalars))

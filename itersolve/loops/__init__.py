@@ -1,0 +1,1 @@
+"""`Loop` and `Graph`: a user's own kernels, with placeholders for their arguments."""

@@ -1,0 +1,74 @@
+"""Runs a user's loop under Numba's simulator, where every array is in host memory."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from itersolve.errors import Error
+from itersolve.gpu.arrays import as_simulated
+from itersolve.gpu.values import view_of
+from itersolve.loops.body import Body, Bound, Swap
+from itersolve.loops.calls import Call
+from itersolve.loops.operands import Leaf, Operand, rebuilt
+from itersolve.loops.outcome import Outcome
+from itersolve.support.handles import Cancellation
+from itersolve.support.profiles import Stopwatch
+
+
+class SimulatedRunner:
+    def __init__(self, body: Body, mode: str) -> None:
+        if mode not in ("auto", "plain"):
+            raise ValueError(
+                f"mode {mode!r} cannot run in Numba's simulator, which has no graphs: use 'plain' or 'auto'"
+            )
+        self._body = body
+
+    def start(
+        self, bound: Bound, maxiter: int, stream: int | None, stopwatch: Stopwatch | None, cancellation: Cancellation
+    ) -> Callable[[], Outcome]:
+        body = self._body
+        given: dict[Leaf, Any] = {**bound.values, **{w: np.zeros(1, w.dtype) for w in (body.stop, body.iteration)}}
+        body.check({leaf: v if isinstance(v, np.generic) else view_of(v) for leaf, v in given.items()})
+        shapes = dict(zip(body.calls, bound.shapes, strict=True))
+
+        def complete() -> Outcome:
+            names, stop, done = dict(given), given[body.stop], 0
+            try:
+                while done < maxiter and not stop[0]:
+                    cancellation.check()
+                    for step in body.steps:
+                        if isinstance(step, Swap):
+                            names[step.left], names[step.right] = names[step.right], names[step.left]
+                        else:
+                            _run(step, names, shapes[step], stopwatch)
+                    given[body.iteration][0] = done = done + 1
+            finally:
+                moved = {leaf: array.copy() for leaf, array in names.items() if array is not given[leaf]}
+                for leaf, entries in moved.items():
+                    given[leaf][...] = entries
+            return Outcome(iterations=done, stopped=bool(stop[0]), launches=done * len(shapes), mode="plain")
+
+        return complete
+
+    def abort(self) -> None:
+        """Nothing is ever in flight."""
+
+    close = abort
+
+
+def _run(call: Call, names: dict[Leaf, Any], shape: Any, stopwatch: Stopwatch | None) -> None:
+    def value(operand: Operand) -> Any:
+        return rebuilt(operand, map(value, operand)) if isinstance(operand, tuple) else names[operand]
+
+    args, started = value(call.args), time.perf_counter()
+    if call.kernel is None:
+        args[0][...] = args[1]
+    else:
+        try:
+            call.kernel[(*shape, 0, call.shared_bytes)](*map(as_simulated, args))
+        except Exception as error:
+            raise Error(f"{call.label} raised {error!r}") from error
+    if stopwatch is not None:
+        stopwatch.add(call, call.name, time.perf_counter() - started)

@@ -1,0 +1,24 @@
+"""A graph of `unroll` iterations, recorded by stream capture."""
+
+from itersolve.gpu.capture import Capture
+from itersolve.gpu.graphs import Executable
+from itersolve.gpu.stream import Stream
+from itersolve.modes.mode import GraphMode
+from itersolve.support.interrupts import uninterrupted
+
+
+class Captured(GraphMode):
+    name = "captured"
+
+    def build(self) -> list[Executable]:
+        # A stream of its own, so that nothing another thread queues or frees is recorded too.
+        with Stream(self.stream.device) as recorder:
+            return [self._trip(recorder, unroll) for unroll in self.unrolls]
+
+    @uninterrupted()
+    def _trip(self, recorder: Stream, unroll: int) -> Executable:
+        with Capture(recorder.device, recorder.handle) as capture:
+            for launch in self.schedule.trip(unroll):
+                launch.enqueue(recorder)
+        with capture.graph as graph:
+            return Executable(graph, self.stream)

@@ -1,0 +1,60 @@
+"""The modes by name, and the automatic choices. docs/performance.md has the measurements behind those."""
+
+import math
+from typing import Any
+
+from itersolve.gpu.device import Device
+from itersolve.gpu.stream import Stream
+from itersolve.modes.captured import Captured
+from itersolve.modes.conditional import Conditional
+from itersolve.modes.explicit import Explicit
+from itersolve.modes.mode import Mode
+from itersolve.modes.plain import Plain
+from itersolve.modes.schedule import Schedule
+from itersolve.modes.tail import Tail
+from itersolve.support.checks import check_integer, check_name
+
+GPU_MODES: dict[str, type[Mode]] = {mode.name: mode for mode in (Plain, Explicit, Captured, Conditional, Tail)}
+MODES = (*GPU_MODES, "persistent")
+MAX_UNROLL = 4096
+
+_FASTEST_FIRST = ("conditional", "captured")
+# A surplus kernel costs about a microsecond, and the end of a trip several. So trips start short and grow.
+_KERNELS_A_TRIP = (12, 36, 96)
+
+
+def check_mode(mode: Any) -> str:
+    return check_name("mode", mode, ("auto", *MODES))
+
+
+def check_unroll(unroll: Any) -> int | None:
+    if isinstance(unroll, str):
+        check_name("unroll", unroll, ("auto",))
+        return None
+    return check_integer("unroll", unroll, 1, MAX_UNROLL)
+
+
+def why_not_on(gpu: Device, mode: str) -> str | None:
+    if mode in GPU_MODES:
+        return gpu.why_unusable or GPU_MODES[mode].why_unavailable()
+    return gpu.why_unusable or (None if gpu.launches_cooperatively else "the device has no cooperative launch")
+
+
+def resolve_mode(gpu: Device, mode: str) -> str:
+    if mode == "auto":
+        mode = next((name for name in _FASTEST_FIRST if why_not_on(gpu, name) is None), _FASTEST_FIRST[-1])
+    if reason := why_not_on(gpu, mode):
+        raise ValueError(f"mode {mode!r} cannot run on {gpu}: {reason}")
+    return mode
+
+
+def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None, most: int = MAX_UNROLL) -> Mode:
+    """`most` bounds the automatic unroll."""
+    kernels = len(schedule.phases[schedule.body])
+    unrolls = [max(1, min(budget // kernels, most)) for budget in _KERNELS_A_TRIP]
+    if schedule.period is not None:
+        unrolls[-1] = math.ceil(schedule.period / max(1, round(schedule.period / unrolls[-1])))
+    if schedule.before and mode in ("conditional", "tail"):
+        unrolls.insert(0, 0)  # a solve may be over before its first iteration, and here another trip is cheap
+    growing = tuple(sorted({min(count, unrolls[-1]) for count in unrolls}))
+    return GPU_MODES[mode](schedule, stream, growing if unroll is None else (unroll,))

@@ -1,0 +1,1 @@
+"""`solve` and `Solver`: the options, the automatic choice, updates, batches, comparisons and advice."""

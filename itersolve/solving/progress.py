@@ -1,0 +1,73 @@
+"""A bar that shows the residual's way to the tolerance. It looks at the solver's scalars, and never halts the loop."""
+
+import math
+import shutil
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from itersolve.errors import Error
+from itersolve.methods.restart_loop import RUNNING
+from itersolve.solving.compiled_solve import Attempt
+
+T = TypeVar("T")
+_SECONDS_A_LOOK, _BAR_WIDTH = 0.15, 12
+
+
+class Standing(NamedTuple):
+    iterations: int = 0
+    maxiter: int = 0
+    first_residual: float = 0.0
+    residual: float = 0.0
+    tolerance: float = 0.0
+
+    @classmethod
+    def of(cls, attempt: Attempt) -> "Standing":
+        names = "iterations", "maxiter", "first_norm", "estimate", "scale", "tolerance"
+        iterations, maxiter, first, estimate, scale, tolerance, status = attempt.engine.peek(*names, "status")
+        return cls(iterations, maxiter, first, scale * (estimate if status == RUNNING else 1), tolerance)
+
+    @property
+    def fraction(self) -> float:
+        """Of the digits to be gained. With no tolerance to reach, of the iterations allowed."""
+        if self.tolerance == 0:
+            return self.iterations / max(self.maxiter, 1)
+        if not self.tolerance < self.residual < self.first_residual < math.inf:
+            return float(self.residual <= self.tolerance)
+        first, now, last = map(math.log, (self.first_residual, self.residual, self.tolerance))
+        return (first - now) / (first - last)
+
+    def __str__(self) -> str:
+        bar = f"[{'#' * int(_BAR_WIDTH * self.fraction):{_BAR_WIDTH}}] {self.fraction:4.0%}"
+        return f"{bar} residual {self.residual:.1e} to {self.tolerance:.1e}, step {self.iterations:,}"
+
+
+def with_progress_bar(finish: Callable[[], T], attempt: Callable[[], Attempt]) -> T:
+    """It goes on standard error, if that is a terminal or a notebook. A short solve shows nothing."""
+    if sys.stderr is None or not (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")):
+        return finish()
+    finished = threading.Event()
+    drawing = threading.Thread(target=_draw_until, args=(finished, attempt), name="itersolve progress", daemon=True)
+    drawing.start()
+    try:
+        return finish()
+    except BaseException:
+        attempt().abort()  # so that stopping does not wait for the bar
+        raise
+    finally:
+        finished.set()
+        drawing.join()
+
+
+def _draw_until(finished: threading.Event, attempt: Callable[[], Attempt]) -> None:
+    """With carriage returns alone: Rich's live display moves and hides the cursor, which a notebook cannot follow."""
+    width = 0
+    with suppress(Error, OSError, ValueError):  # the solve reports CUDA's errors, and needs no terminal
+        while not finished.wait(_SECONDS_A_LOOK):
+            line = f"{attempt().choice.method._name} {Standing.of(attempt())}"[: shutil.get_terminal_size().columns - 1]
+            print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
+            width = len(line)
+        if width:
+            print(f"\r{'':{width}}\r", end="", file=sys.stderr, flush=True)

@@ -1,0 +1,62 @@
+"""What a solve asks of a method, and what comes back: on the way, and at the end."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from itersolve.gpu.arrays import Vector
+from itersolve.result import Status
+from itersolve.support.checks import check_integer, check_real
+from itersolve.support.profiles import Stopwatch
+
+NEVER = np.iinfo(np.int64).max
+
+
+class Progress(NamedTuple):
+    iterations: int
+    estimate: float  # of the residual's norm
+    restarted: bool
+    x: Callable[[], NDArray[Any]]  # on the host. GMRES has none but that of its last restart
+
+
+class Precision(NamedTuple):
+    working: np.dtype[Any]
+    returned: np.dtype[Any]  # narrower, if the library of b cannot hold the working type
+
+
+@dataclass(frozen=True)
+class Request:
+    b: Vector
+    x0: Vector | None
+    x: Vector  # may be x0
+    precision: Precision
+    limits: dict[str, Any]  # rtol, atol and maxiter
+    history: bool
+    stream: int | None
+    stopwatch: Stopwatch | None = None
+    watch: Callable[[Progress], None] | None = None  # sees every iteration but the last; not with history
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Of one method. A `Result` adds up those of all that were tried."""
+
+    status: Status
+    iterations: int
+    launches: int
+    history: list[NDArray[np.float64]]
+    residual: float
+    first_residual: float
+    tolerance: float
+    inconsistency: float
+
+
+def checked_limits(rtol: Any, atol: Any, maxiter: Any) -> dict[str, Any]:
+    """Those that are given."""
+    limits: dict[str, Any] = {
+        name: check_real(name, v) for name, v in (("rtol", rtol), ("atol", atol)) if v is not None
+    }
+    return limits if maxiter is None else limits | {"maxiter": min(check_integer("maxiter", maxiter, 0), NEVER)}

@@ -1,0 +1,79 @@
+"""Where a solution goes: a new array in the library of `b`, or the caller's own."""
+
+from typing import Any
+
+import numpy as np
+
+from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array, why_not_writeable
+from itersolve.gpu.libraries import check_readable, in_library_of, is_lazy_view, library_of
+from itersolve.gpu.values import view_of
+from itersolve.solving.fallback_chain import Strategy
+from itersolve.solving.request import Precision
+from itersolve.sparse.inputs import checked_vector
+
+
+class Vectors:
+    """Checks a solve's vectors. A time loop gives the same device arrays at every step, so it remembers the last."""
+
+    def __init__(self) -> None:
+        self._last: tuple[Any, Any, Any, Precision] | None = None
+
+    def checked(
+        self, strategy: Strategy, b: Any, x0: Any, out: Any, batch: bool
+    ) -> tuple[Vector, Vector | None, Vector, Precision]:
+        """Views of `b` and `x0`, and of where the solution goes."""
+        if (last := self._last) is not None and all(map(_is_still, last[:3], (b, x0, out))):
+            return last
+        in_place, gpu = out is not None and out is x0, strategy.target.gpu
+        like = b if out is None else out
+        b = checked_vector(b, "B" if batch else "b", strategy.shape, batch)
+        x0 = None if x0 is None else checked_vector(x0, "x0", strategy.shape, batch)
+        if batch and x0 is not None and x0.shape[0] != b.shape[0]:
+            raise ValueError(f"x0 has {x0.shape[0]} guesses, but B has {b.shape[0]} right-hand sides")
+        precision = strategy.precision([b] if x0 is None else [b, x0], like)
+        dtype = precision.returned
+        x = new_solution(b, dtype) if out is None else _checked_out(out, b, dtype, x0 if in_place else None)
+        on_device = [vector for vector in (b, x0, x) if isinstance(vector, DeviceArray)]
+        if gpu is not None:
+            for vector in on_device:
+                vector.check_on(gpu.index)
+        self._last = (b, x0, x, precision) if out is not None and len(on_device) == 2 + (x0 is not None) else None
+        return b, x0, x, precision
+
+
+def new_solution(b: Vector, dtype: np.dtype[Any]) -> Vector:
+    return b.new_like(dtype) if isinstance(b, DeviceArray) else np.empty(b.shape, dtype)
+
+
+def _is_still(view: DeviceArray | None, given: Any) -> bool:
+    return given is None if view is None else view.is_still(given)
+
+
+def as_given(x: Vector, b: Any) -> Any:
+    """The solution as an array of the library that `b` came from."""
+    return x.array if isinstance(x, DeviceArray) else in_library_of(b, x)
+
+
+def _checked_out(out: Any, b: Vector, dtype: np.dtype[Any], known: Vector | None) -> Vector:
+    """`known` is a view of `out` that has been made already."""
+    check_readable(out, "out")
+    library = library_of(out)
+    if library == "jaxlib" or is_lazy_view(out):
+        raise TypeError("out cannot be written in place: it is a JAX array, or a conjugated or negated view")
+    if is_device_array(out):
+        view: Vector = DeviceArray(out, "out") if known is None else known
+    elif isinstance(out, np.ndarray) or library == "torch":
+        view = np.asarray(out)
+    else:
+        raise TypeError(f"out must be an array, not {type(out).__name__}")
+    if view.shape != b.shape:
+        raise ValueError(f"out has shape {view.shape}, but b has shape {b.shape}")
+    if view.dtype != dtype:
+        raise TypeError(f"out holds {view.dtype}, but the solution is {dtype}")
+    written, read = view_of(view), view_of(b)
+    repeats = any(stride == 0 and extent > 1 for stride, extent in zip(written.strides, written.shape, strict=True))
+    if repeats or why_not_writeable(view):
+        raise ValueError("out is read-only, or a broadcast view")
+    if written.overlaps(read):
+        raise ValueError("out shares memory with b, which a solve never modifies")
+    return view

@@ -1,0 +1,1 @@
+"""Matrices as data: their checks, and the choice of a storage format."""

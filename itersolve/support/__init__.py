@@ -1,0 +1,1 @@
+"""What every layer needs: the disk cache, checks of arguments, handles, interrupts, tables and plots."""
