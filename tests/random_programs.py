@@ -7,14 +7,14 @@ import scipy.sparse as sp
 
 from itersolve.compiler.nodes import INT, REAL, Kind
 from itersolve.compiler.primitives import dot, maximum, norm, sqrt, where, zeros_like
-from itersolve.compiler.state import Program, Trip, Variables
+from itersolve.compiler.state import LaunchOrder, Program, Variables
 from itersolve.sparse.storage import stored_matrix
 from tests.judge import random_vector
 
 LONG, SHORT = 13, 5
 VECTORS = {"a": LONG, "b": LONG, "c": LONG, "twin": LONG, "u": SHORT, "v": SHORT}
 SCALARS = ("alpha", "beta")
-TRIP = Trip(("begin",), "body", ("end",))
+ORDER = LaunchOrder(("begin",), "body", ("end",))
 
 
 def random_program(seed, dtype):

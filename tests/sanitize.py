@@ -21,7 +21,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import itersolve
-from itersolve.backends.cuda.persistent import grid as team
+from itersolve.backends.cuda.persistent import grid
 from itersolve.gpu.device import get_device
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.stream import Stream
@@ -56,7 +56,7 @@ class OnDevice:
 
 def new_solver(A, mode, method):
     if mode in ONE_BLOCK_WORK:  # a grid of about four blocks: each one that waits slows the sanitizer
-        team.ONE_BLOCK_WORK, team.BUSY_THREADS = ONE_BLOCK_WORK[mode], ROWS // 4
+        grid.ONE_BLOCK_WORK, grid.BUSY_THREADS = ONE_BLOCK_WORK[mode], ROWS // 4
     how = {"mode": "persistent"} if mode in ONE_BLOCK_WORK else {"mode": mode, "unroll": 2}
     return itersolve.Solver(A, method=method, M="jacobi", device="cuda", maxiter=STEPS, warn=False, **how)
 

@@ -1,4 +1,4 @@
-"""Spells traced values as Python expressions that keep their types under Numba."""
+"""Emits traced values as Python expressions that keep their types under Numba."""
 
 import keyword
 import re
@@ -13,32 +13,32 @@ from itersolve.compiler.traced import common_dtype
 # Every name that a back end's frame or namespace holds. The namespaces cannot be asked, because that would import
 # Numba even when the cache is warm, so tests/test_names.py checks this list against them and the generated sources.
 _RESERVED = """
-    abs abs_squared add_complex_product add_pairs add_product address_of arguments arrivals as_array at base
-    block_on_stack bool_ collect combine combine_all complex complex128 complex64 complex_abs complex_divide
-    copy_words cuda dots_of_block dots_of_grid dots_of_team dots_with end first_row flag float32 float64 fold
-    give_sums i in_shared inf inside int32 int64 jit k kernel lane last_row loose_add meet min multiply_diagonals n
-    nan nanoseconds offset own_row partials parts phase pointer range real row scratch select shift sqrt stride
-    sum_blocks sum_lane_pairs sum_lanes sum_threads sums team term ticket uint32 uint8 value_or_nan weighted whole
+    abs abs_squared add_complex_product add_pairs add_product address_of arguments arrivals as_array at barrier base
+    block_on_stack bool_ combine combine_all complex complex128 complex64 complex_abs complex_divide copy_words cuda
+    dots_of_block dots_of_grid dots_of_rows dots_with end first_row flag float32 float64 fold give_sums grid_barrier i
+    in_shared inf inside int32 int64 integers jit k kernel lane last_row loose_add min multiply_diagonals n nan
+    nanoseconds offset own_row partials parts phase pointer range reals row scratch select shift sqrt stride
+    sum_blocks sum_grid sum_lane_pairs sum_lanes sum_threads sums term ticket uint32 uint8 value_or_nan weighted
 """.split()  # noqa: SIM905
 
 
 class Names:
-    """Hands out identifiers: as close to the wish as is legal, and never the same one twice."""
+    """Hands out identifiers: as close to the preferred name as is legal, and never the same one twice."""
 
     def __init__(self) -> None:
         self._taken = set(_RESERVED)
 
-    def new(self, wish: str, second_wish: str | None = None) -> str:
-        wishes = [identifier(name) for name in (wish, second_wish) if name]
-        numbered = (f"{wishes[-1]}_{number}" for number in range(2, len(self._taken) + 3))
-        name = next(name for group in (wishes, numbered) for name in group if name not in self._taken)
+    def new(self, preferred: str, alternative: str | None = None) -> str:
+        preferred_names = [identifier(name) for name in (preferred, alternative) if name]
+        numbered = (f"{preferred_names[-1]}_{number}" for number in range(2, len(self._taken) + 3))
+        name = next(name for group in (preferred_names, numbered) for name in group if name not in self._taken)
         self._taken.add(name)
         return name
 
 
-def identifier(wish: str) -> str:
+def identifier(preferred: str) -> str:
     """A legal name that does not start with an underscore."""
-    name = re.sub(r"\W", "_", wish, flags=re.ASCII).lstrip("_") or "value"
+    name = re.sub(r"\W", "_", preferred, flags=re.ASCII).lstrip("_") or "value"
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"the_{name}"
 
 
@@ -70,7 +70,7 @@ def bare(text: str) -> str:
     return text[1:-1] if text.startswith("(") else text
 
 
-def spell(node: Node, text_of: Callable[[Node], str]) -> str:
+def emit(node: Node, text_of: Callable[[Node], str]) -> str:
     """The expression for an element-wise or scalar node, given those of its arguments."""
 
     def as_type(arg: Node, dtype: np.dtype[Any]) -> str:
@@ -107,4 +107,4 @@ def spell(node: Node, text_of: Callable[[Node], str]) -> str:
             return f"{text_of(args[0])}.{node.op}"
         case "conjugate":
             return f"{text_of(args[0])}.conjugate()"
-    raise AssertionError(f"no spelling for {node.op}")
+    raise AssertionError(f"no source for {node.op}")

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.compiler.expressions import Names, bare, converted, identifier, literal, spell, type_name
+from itersolve.compiler.expressions import Names, bare, converted, emit, identifier, literal, type_name
 from itersolve.compiler.nodes import BOOL, INT, REAL, Node, ancestors, widest
 from itersolve.compiler.plan import PHASE_WORD, Buffer, Place, Plan, Slot, Stage, Transfer
 from itersolve.compiler.row_product import UINT32, RowProduct
@@ -69,8 +69,8 @@ class StageWriter(ABC):
         self.parameters = [
             Parameter("phase", UINT32, stage.phase),
             Parameter("n", UINT32, stage.length),
-            Parameter("whole", INT, "scalars"),
-            Parameter("real", REAL, "scalars"),
+            Parameter("integers", INT, "scalars"),
+            Parameter("reals", REAL, "scalars"),
         ]
         self.setup: list[str] = []  # before the rows
         self.row_loads: list[str] = []  # come first, so that they are in flight together
@@ -123,30 +123,30 @@ class StageWriter(ABC):
         return f"{total} += {term}"
 
     def announce(self, phase: int) -> list[str]:
-        return [f"whole[{PHASE_WORD}] = {phase}  # {['halt', *self.plan.program.sections][phase]}"]
+        return [f"integers[{PHASE_WORD}] = {phase}  # {['halt', *self.plan.program.sections][phase]}"]
 
     def log_line(self, log: str, position: Node, value: Node) -> list[str]:
         ring = self.add_parameter(log, REAL, log)
         last = self.add_parameter(f"{log}_last", UINT32, self.plan.program.logs[log] - 1)
         return [f"{ring}[{self._text(position)} & {last}] = {bare(self._text(value))}"]
 
-    def add_parameter(self, wish: str, dtype: np.dtype[Any], source: Source) -> str:
-        self.parameters.append(Parameter(self.names.new(wish), stored_type(dtype), source))
+    def add_parameter(self, preferred: str, dtype: np.dtype[Any], source: Source) -> str:
+        self.parameters.append(Parameter(self.names.new(preferred), stored_type(dtype), source))
         return self.parameters[-1].name
 
     def module(self, parameters: str, body: list[str]) -> str:
         routines = ["from __future__ import annotations\n", *self.routines] if self.routines else []
         return "\n".join([*routines, function(self.stage.section, parameters, body)])
 
-    def array(self, wish: str, values: NDArray[Any] | Workspace) -> str:
+    def array(self, preferred: str, values: NDArray[Any] | Workspace) -> str:
         if id(values) not in self._pointers:
-            self._pointers[id(values)] = self.add_parameter(wish, values.dtype, values)
+            self._pointers[id(values)] = self.add_parameter(preferred, values.dtype, values)
         return self._pointers[id(values)]
 
-    def size(self, wish: str, value: int, role: Hashable) -> str:
+    def size(self, preferred: str, value: int, role: Hashable) -> str:
         """Two products with one matrix share their sizes, so that the compiler can share their loads."""
         if role not in self._pointers:
-            self._pointers[role] = self.add_parameter(wish, UINT32, value)
+            self._pointers[role] = self.add_parameter(preferred, UINT32, value)
         return self._pointers[role]
 
     def _pointer(self, place: Place) -> str:
@@ -158,8 +158,8 @@ class StageWriter(ABC):
         else:
             first, second = (self.add_parameter(f"{buffer.name}_{k}", buffer.dtype, Copy(buffer, k)) for k in (0, 1))
             self._pointers |= {current: self.names.new(buffer.name), spare: self.names.new(f"next_{buffer.name}")}
-            self.setup.append(f"{self._pointers[current]} = {second} if whole[{buffer.flip.word}] else {first}")
-            self.setup.append(f"{self._pointers[spare]} = {first} if whole[{buffer.flip.word}] else {second}")
+            self.setup.append(f"{self._pointers[current]} = {second} if integers[{buffer.flip.word}] else {first}")
+            self.setup.append(f"{self._pointers[spare]} = {first} if integers[{buffer.flip.word}] else {second}")
         return self._pointers[place]
 
     def _vector_pointer(self, node: Node, places: dict[Node, Place]) -> str:
@@ -189,15 +189,15 @@ class StageWriter(ABC):
             return self._product(node)
         if node.op in ("keep", "combination", "routine"):
             return self._use_workspace(node)
-        text = spell(node, self._text)
-        in_parts = node.dtype.kind == "c" and not node.is_vector  # its user may spell it twice
+        text = emit(node, self._text)
+        in_parts = node.dtype.kind == "c" and not node.is_vector  # its user may emit it twice
         if node.op in ("literal", "zeros") or (node.name is None and self._uses[node] == 1 and not in_parts):
             return text
         lines = self.row_updates if node.is_vector else self.setup if self._in_rows else self.epilogue
         return self._assign(lines, self._name(node), text)
 
     def _use_workspace(self, node: Node) -> str:
-        self._uses.update(node.args)  # they get names, because they are spelt more than once
+        self._uses.update(node.args)  # they get names, because they are emitted more than once
         *others, last = map(self._text, node.args)
         if node.op == "keep":
             self.row_updates.append(f"{self.array(node.detail.name, node.detail)}[{last} * int64(n) + i] = {others[0]}")
@@ -287,7 +287,7 @@ class StageWriter(ABC):
         stores = [line for slot, node in stage.scalar_writes.items() for line in _store(slot, self._text(node))]
         for log, position, value in stage.entries:
             stores += self.log_line(log, position, value)
-        stores += [f"whole[{slot.word}] ^= 1  # {slot.name}" for slot in stage.flips]
+        stores += [f"integers[{slot.word}] ^= 1  # {slot.name}" for slot in stage.flips]
         branches: list[str] = []
         if stage.jumps is not None:
             default = next((jump for jump in stage.jumps if jump.when.op == "literal" and jump.when.detail), None)
@@ -317,11 +317,11 @@ def _routine_source(routine: Callable[..., object]) -> tuple[str, str]:
 
 def _load(slot: Slot) -> str:
     if slot.dtype.kind == "c":
-        return f"complex(real[{slot.word}], real[{slot.word + 1}])"
-    return {REAL: "real[{}]", INT: "whole[{}]", BOOL: "whole[{}] != 0"}[slot.dtype].format(slot.word)
+        return f"complex(reals[{slot.word}], reals[{slot.word + 1}])"
+    return {REAL: "reals[{}]", INT: "integers[{}]", BOOL: "integers[{}] != 0"}[slot.dtype].format(slot.word)
 
 
 def _store(slot: Slot, text: str) -> list[str]:
     if slot.dtype.kind == "c":
-        return [f"real[{slot.word}], real[{slot.word + 1}] = {text}.real, {text}.imag  # {slot.name}"]
-    return [f"{'real' if slot.dtype == REAL else 'whole'}[{slot.word}] = {bare(text)}  # {slot.name}"]
+        return [f"reals[{slot.word}], reals[{slot.word + 1}] = {text}.real, {text}.imag  # {slot.name}"]
+    return [f"{'reals' if slot.dtype == REAL else 'integers'}[{slot.word}] = {bare(text)}  # {slot.name}"]

@@ -24,7 +24,7 @@ class Program:
     logs: Mapping[str, int] = field(default_factory=dict)  # rings of real numbers, and their sizes: powers of two
 
 
-class Trip(NamedTuple):
+class LaunchOrder(NamedTuple):
     """The usual order of the sections, which a graph follows. Any other path only takes more trips."""
 
     before: tuple[str, ...]

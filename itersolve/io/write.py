@@ -90,6 +90,6 @@ def _precision_note(x: NDArray[Any], comment_sign: str) -> str:
     return f"{comment_sign} {SINGLE_PRECISION_NOTE}\n" if x.real.dtype == np.float32 else ""
 
 
-def _write_lines(file: IO[bytes], x: NDArray[Any], spell: Callable[[Any], str]) -> None:
+def _write_lines(file: IO[bytes], x: NDArray[Any], emit: Callable[[Any], str]) -> None:
     for start in range(0, len(x), _LINES_AT_ONCE):
-        file.write(("\n".join(map(spell, x[start : start + _LINES_AT_ONCE].tolist())) + "\n").encode())
+        file.write(("\n".join(map(emit, x[start : start + _LINES_AT_ONCE].tolist())) + "\n").encode())

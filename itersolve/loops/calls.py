@@ -149,10 +149,10 @@ class Wrapper:
         parts: Any = (value.real, value.imag) if value.dtype.kind == "c" else (value,)
         return self.parameter(value.dtype, parts)
 
-    def write_call(self, call: Call, spell: Callable[[Leaf], str], go_on_after_error: bool = False) -> None:
+    def write_call(self, call: Call, emit: Callable[[Leaf], str], go_on_after_error: bool = False) -> None:
         def text(operand: Operand) -> str:
             if not isinstance(operand, tuple):
-                return spell(operand)
+                return emit(operand)
             parts = f"({''.join(text(part) + ', ' for part in operand)})"
             if not hasattr(operand, "_fields"):
                 return parts

@@ -17,7 +17,7 @@ from itersolve.loops.calls import Call, checked_name, elementwise_call, kernel_c
 from itersolve.loops.graph_nodes import (
     LAUNCH_LIMITS,
     NEEDS_PINNED,
-    Node,
+    GraphNode,
     check_launch_counts,
     check_launchable_from_device,
     draw,
@@ -29,7 +29,7 @@ from itersolve.loops.operands import Fixed, Word, leaves
 from itersolve.support.checks import check_name
 from itersolve.support.interrupts import uninterrupted
 
-After = Node | Iterable[Node] | None
+After = GraphNode | Iterable[GraphNode] | None
 
 
 class Graph:
@@ -41,7 +41,7 @@ class Graph:
 
     def __init__(self, *, device: str = "auto") -> None:
         self._device_index = gpu_index(device, ("auto",))
-        self._nodes: list[Node] = []
+        self._nodes: list[GraphNode] = []
         self._closed = False
         self._capture: Capture | None = None
 
@@ -55,24 +55,24 @@ class Graph:
         shared_bytes: int = 0,
         after: After = None,
         name: str | None = None,
-    ) -> Node:
+    ) -> GraphNode:
         """Runs an unchanged `numba.cuda` kernel on device arrays."""
         with self._adding() as role:
             return self._add_call(kernel_call(role, kernel, grid, block, args, shared_bytes, name), after)
 
-    def copy(self, dst: Any, src: Any, *, after: After = None, name: str | None = None) -> Node:
+    def copy(self, dst: Any, src: Any, *, after: After = None, name: str | None = None) -> GraphNode:
         """Copies between two arrays of one shape, each on the host or the device."""
         with self._adding() as role:
             return self._add_call(elementwise_call(role, "copy", dst, src, name), after)
 
-    def fill(self, array: Any, value: Any, *, after: After = None, name: str | None = None) -> Node:
+    def fill(self, array: Any, value: Any, *, after: After = None, name: str | None = None) -> GraphNode:
         """Sets every entry of a device array."""
         with self._adding() as role:
             return self._add_call(elementwise_call(role, "fill", array, value, name), after)
 
     def host(
         self, function: Callable[..., object], args: Any = (), *, after: After = None, name: str | None = None
-    ) -> Node:
+    ) -> GraphNode:
         """Calls `function(*args)` on one of the driver's threads. It must not use CUDA."""
         if not callable(function):
             raise TypeError(f"a host node takes a function, not {type(function).__name__}")
@@ -82,14 +82,14 @@ class Graph:
             name = checked_name(name, getattr(function, "__name__", "host"))
             return self._add("host", name, after, (function, tuple(args)))
 
-    def child(self, graph: Graph, *, after: After = None, name: str | None = None) -> Node:
+    def child(self, graph: Graph, *, after: After = None, name: str | None = None) -> GraphNode:
         """Runs another graph, as it is now, as one node."""
         with self._adding():
             return self._add("child", checked_name(name, "child"), after, None, _nodes_of(graph))
 
     def device_launch(
         self, graph: Graph, kind: str = "fire_and_forget", *, after: After = None, name: str | None = None
-    ) -> Node:
+    ) -> GraphNode:
         """Has the device launch another graph, as it is now.
 
         A "fire_and_forget" graph starts at once, and later nodes do not wait for it. A "tail" graph starts when
@@ -148,7 +148,7 @@ class Graph:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _snapshot(self) -> tuple[Node, ...]:
+    def _snapshot(self) -> tuple[GraphNode, ...]:
         self._check_open()
         return tuple(self._nodes)
 
@@ -168,13 +168,13 @@ class Graph:
             if capture is not None:
                 self._begin_recording(capture.device, capture.stream)
 
-    def _add_call(self, call: Call, after: After) -> Node:
+    def _add_call(self, call: Call, after: After) -> GraphNode:
         for leaf in leaves(call.args):
             if isinstance(leaf, Word):
                 raise TypeError(f"{leaf} belongs to a Loop, and cannot be used in a Graph")
         return self._add(call.operation, call.name, after, call)
 
-    def _add(self, kind: str, name: str, after: After, work: Any, inner: tuple[Node, ...] = ()) -> Node:
+    def _add(self, kind: str, name: str, after: After, work: Any, inner: tuple[GraphNode, ...] = ()) -> GraphNode:
         if after is None:
             earlier = ends(self._nodes)
         else:
@@ -182,7 +182,7 @@ class Graph:
             for node in earlier:
                 if node not in self._nodes:
                     raise ValueError(f"after= of {name} names {node!r}, which is not a node of this graph")
-        self._nodes.append(Node(kind, name, tuple(earlier), f"node {len(self._nodes) + 1} ({name})", work, inner))
+        self._nodes.append(GraphNode(kind, name, tuple(earlier), f"node {len(self._nodes) + 1} ({name})", work, inner))
         return self._nodes[-1]
 
     @uninterrupted()
@@ -198,12 +198,12 @@ class Graph:
         with capture.device.context:
             capture.__exit__(failure)
             recorded = [] if failure else recorded_nodes(capture.graph)
-        before, made = ends(self._nodes), dict[Recorded, Node]()
+        before, made = ends(self._nodes), dict[Recorded, GraphNode]()
         for node in recorded:
             made[node] = self._add(node.kind, node.name, [made[other] for other in node.after] or before, node)
 
 
-def _nodes_of(graph: Any) -> tuple[Node, ...]:
+def _nodes_of(graph: Any) -> tuple[GraphNode, ...]:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, not {type(graph).__name__}")
     return graph._snapshot()

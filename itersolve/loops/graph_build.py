@@ -18,7 +18,7 @@ from itersolve.gpu.stream import Event, Stream
 from itersolve.gpu.transfer import is_plain_copy
 from itersolve.gpu.values import Value, view_of
 from itersolve.loops.calls import Call, Wrapper
-from itersolve.loops.graph_nodes import NEEDS_PINNED, Node, ends
+from itersolve.loops.graph_nodes import NEEDS_PINNED, GraphNode, ends
 from itersolve.loops.operands import Leaf, leaves
 
 
@@ -29,7 +29,7 @@ class Build:
     stream: Stream
     values: Mapping[Leaf, Value]
     shapes: Mapping[Call, tuple[Dimensions, Dimensions] | None]
-    host_call: Callable[[Node], Callable[[Any], None]]
+    host_call: Callable[[GraphNode], Callable[[Any], None]]
     failure_address: int
     timed: bool = False
     launches: dict[Call, Launch] = field(default_factory=dict)
@@ -40,14 +40,14 @@ class Build:
     def __post_init__(self) -> None:
         self.placed = {leaf: v if isinstance(v, np.generic) else view_of(v) for leaf, v in self.values.items()}
 
-    def graph(self, nodes: Sequence[Node], on_device: bool = False) -> DriverGraph:
+    def graph(self, nodes: Sequence[GraphNode], on_device: bool = False) -> DriverGraph:
         graph = DriverGraph(self.stream.device)
         self._add_all(graph, nodes, (), on_device)
         return graph
 
-    def _add_all(self, builder: Builder, nodes: Sequence[Node], after: After, on_device: bool) -> After:
+    def _add_all(self, builder: Builder, nodes: Sequence[GraphNode], after: After, on_device: bool) -> After:
         """A child's nodes go straight into its parent, which spares them CUDA's limits on child graphs."""
-        done: dict[Node, After] = {}
+        done: dict[GraphNode, After] = {}
         for node in nodes:
             earlier = _joined([done[other] for other in node.after]) if node.after else after
             if node.kind == "child" and node._work is None:
@@ -61,7 +61,7 @@ class Build:
                 done[node] = self._add(builder, node, earlier, on_device)
         return _joined([done[node] for node in ends(nodes)]) if nodes else after
 
-    def _add(self, builder: Builder, node: Node, after: After, on_device: bool) -> After:
+    def _add(self, builder: Builder, node: GraphNode, after: After, on_device: bool) -> After:
         if isinstance(node._work, Recorded):
             return [node._work.add_to(builder, after)]
         if isinstance(node._work, Call):

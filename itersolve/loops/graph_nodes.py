@@ -17,31 +17,31 @@ NEEDS_PINNED = (
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class GraphNode:
     """What `after=` takes."""
 
     kind: str
     name: str
-    after: tuple[Node, ...] = field(repr=False)
+    after: tuple[GraphNode, ...] = field(repr=False)
     _label: str = field(repr=False)
     _work: Any = field(repr=False)  # a Call, a Recorded, a host function with its arguments, or a way to launch
-    _inner: tuple[Node, ...] = field(default=(), repr=False)  # of a child, or of a graph that the device launches
+    _inner: tuple[GraphNode, ...] = field(default=(), repr=False)  # of a child, or of a graph that the device launches
 
 
-def ends(nodes: Sequence[Node]) -> list[Node]:
+def ends(nodes: Sequence[GraphNode]) -> list[GraphNode]:
     """The nodes that no other follows."""
     followed = {earlier for node in nodes for earlier in node.after}
     return [node for node in nodes if node not in followed]
 
 
-def walk(nodes: Sequence[Node], into: tuple[str, ...] = ("child", "device_launch")) -> Iterator[Node]:
+def walk(nodes: Sequence[GraphNode], into: tuple[str, ...] = ("child", "device_launch")) -> Iterator[GraphNode]:
     for node in nodes:
         yield node
         if node.kind in into:
             yield from walk(node._inner, into)
 
 
-def check_launch_counts(nodes: Sequence[Node]) -> None:
+def check_launch_counts(nodes: Sequence[GraphNode]) -> None:
     launches = [node for node in walk(nodes, ("child",)) if node.kind == "device_launch"]
     for way, most in LAUNCH_LIMITS.items():
         if sum(node._work == way for node in launches) > most:
@@ -50,7 +50,7 @@ def check_launch_counts(nodes: Sequence[Node]) -> None:
         check_launch_counts(node._inner)
 
 
-def check_launchable_from_device(nodes: Sequence[Node]) -> None:
+def check_launchable_from_device(nodes: Sequence[GraphNode]) -> None:
     if not any(node._work is not None for node in walk(nodes)):
         raise ValueError("an empty graph cannot be launched from the device")
     for node in walk(nodes):
@@ -65,7 +65,7 @@ def check_launchable_from_device(nodes: Sequence[Node]) -> None:
                     raise ValueError(f"{node._label} {NEEDS_PINNED}")
 
 
-def draw(nodes: Sequence[Node], prefix: str = "n") -> Iterator[str]:
+def draw(nodes: Sequence[GraphNode], prefix: str = "n") -> Iterator[str]:
     names = {node: f"{prefix}{number}" for number, node in enumerate(nodes)}
     for node, name in names.items():
         yield dot.node(name, node.name, node.kind)

@@ -134,7 +134,7 @@ class GuardedLoop:
         wrapper.lines.append(f"note_stage(state, signals, {wrapper.by_value(np.int64(number))})")
         members: dict[int, list[str]] = {}
 
-        def spell(leaf: Leaf) -> str:
+        def emit(leaf: Leaf) -> str:
             value = placed[leaf]
             if leaf in names:
                 index, group = next((k, group) for k, group in enumerate(layout.groups) if leaf in group)
@@ -149,7 +149,7 @@ class GuardedLoop:
                 return load(wrapper.parameter(Pointer(stored_type(value.dtype)), [address]), "0", value.dtype)
             return wrapper.by_value(value)
 
-        wrapper.write_call(call, spell, go_on_after_error=ends_iteration)
+        wrapper.write_call(call, emit, go_on_after_error=ends_iteration)
         return wrapper
 
     def _write_ending(self, wrapper: Wrapper, names: dict[Leaf, Leaf], errors: list[int]) -> None:

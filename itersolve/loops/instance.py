@@ -22,7 +22,7 @@ from itersolve.gpu.values import Value, view_of
 from itersolve.loops.bindings import Bindings, ParamTypes
 from itersolve.loops.calls import Call, raise_exception
 from itersolve.loops.graph_build import Build
-from itersolve.loops.graph_nodes import Node, walk
+from itersolve.loops.graph_nodes import GraphNode, walk
 from itersolve.loops.operands import Fixed, Param, leaves
 from itersolve.loops.targets import Targets
 from itersolve.support.profiles import Profile, Stopwatch
@@ -36,10 +36,10 @@ class _Held:
     failure: MappedWords
     build: Build | None = None
     executable: Executable | None = None
-    host_arguments: dict[Node, tuple[Any, ...]] = field(default_factory=dict)
-    host_errors: list[tuple[Node, BaseException]] = field(default_factory=list)
+    host_arguments: dict[GraphNode, tuple[Any, ...]] = field(default_factory=dict)
+    host_errors: list[tuple[GraphNode, BaseException]] = field(default_factory=list)
 
-    def host_call(self, node: Node) -> Callable[[Any], None]:
+    def host_call(self, node: GraphNode) -> Callable[[Any], None]:
         arguments, errors = self.host_arguments, self.host_errors
 
         def call(_: Any) -> None:
@@ -62,7 +62,7 @@ def _finish(stream: Stream, failure: MappedWords) -> None:
 class Instance:
     """Made by `Graph.instantiate()`. Its launches run one after another."""
 
-    def __init__(self, nodes: tuple[Node, ...], device_index: int | None) -> None:
+    def __init__(self, nodes: tuple[GraphNode, ...], device_index: int | None) -> None:
         self._nodes, self._device_index, self._closed = nodes, device_index, False
         self._calls = list(dict.fromkeys(node._work for node in walk(nodes) if isinstance(node._work, Call)))
         self._host_nodes = [node for node in walk(nodes) if isinstance(node._work, tuple)]

@@ -21,7 +21,7 @@ from itersolve.loops.runner import GpuRunner
 from itersolve.loops.simulated import SimulatedRunner
 from itersolve.modes.choice import GPU_MODES, check_mode, check_unroll, why_not_on
 from itersolve.support.checks import check_integer
-from itersolve.support.handles import Cancellation, Handle, Start, Turn
+from itersolve.support.handles import CallLock, Cancellation, Handle, Start
 from itersolve.support.interrupts import uninterrupted
 from itersolve.support.profiles import Profile, Stopwatch
 
@@ -44,7 +44,7 @@ class Loop:
             raise ValueError("mode 'persistent' is not for a Loop, whose kernels stay separate: try 'conditional'")
         self._device_index, self._stream = gpu_index(device, ("auto",)), stream
         stream_handle(stream)
-        self._body, self._turn = Body(), Turn("Loop")
+        self._body, self._calls = Body(), CallLock("Loop")
         self._types: ParamTypes = {}
         self._runner: GpuRunner | SimulatedRunner | None = None
 
@@ -81,21 +81,21 @@ class Loop:
 
     def run(self, params: Params = None, *, maxiter: int | None = None, stream: Any = None) -> Outcome:
         """Runs until `stop` is set, or for `maxiter` iterations. Host arrays are copied once each way."""
-        return self._turn.run(self._start(params, maxiter, stream), self._abort)
+        return self._calls.run(self._start(params, maxiter, stream), self._abort)
 
     def submit(self, params: Params = None, *, maxiter: int | None = None, stream: Any = None) -> Handle[Outcome]:
         """As `run`, without waiting. The handle has `done()`, `result()` and `cancel()`."""
-        return self._turn.submit(self._start(params, maxiter, stream), self._abort)
+        return self._calls.submit(self._start(params, maxiter, stream), self._abort)
 
     def profile(self, params: Params = None, *, maxiter: int | None = None, stream: Any = None) -> Profile:
         """As `run`, but returns each stage's time, count and share."""
         stopwatch = Stopwatch()
-        self._turn.run(self._start(params, maxiter, stream, stopwatch), self._abort)
+        self._calls.run(self._start(params, maxiter, stream, stopwatch), self._abort)
         return stopwatch.profile()
 
     def to_dot(self) -> str:
         """One iteration, in Graphviz's language."""
-        self._turn.check_open()
+        self._calls.check_open()
         steps = [(s.name, s.operation) if isinstance(s, Call) else ("swap", "swap") for s in self._body.steps]
         steps.append(("stop?", "test"))
         names = [f"n{number}" for number in range(len(steps))]
@@ -105,7 +105,7 @@ class Loop:
 
     def close(self) -> None:
         """Cancels a run that is under way, and frees the loop's memory now rather than when it is dropped."""
-        self._turn.close(self._release)
+        self._calls.close(self._release)
 
     def _release(self) -> None:
         self._forget_graphs()
@@ -130,7 +130,7 @@ class Loop:
             self._body.append(step)
             self._forget_graphs()
 
-        self._turn.call(change, changes=True)
+        self._calls.call(change, changes=True)
 
     def _forget_graphs(self) -> None:
         runner, self._runner = self._runner, None
@@ -169,7 +169,7 @@ class Loop:
         return get_device(next(index for index in (self._device_index, *arrays, 0) if index is not None))
 
     def _arrays(self, params: Params) -> list[Vector]:
-        self._turn.check_open()
+        self._calls.check_open()
         values = self._body.bind(Bindings(params, self._types)).values.values()
         return [value for value in values if not isinstance(value, np.generic)]
 
@@ -181,7 +181,7 @@ class Loop:
 
     def _in_mode(self, mode: str, unroll: Any) -> Loop:
         """The same stages, driven in another way."""
-        self._turn.check_open()
+        self._calls.check_open()
         twin = Loop(mode, (self._unroll or "auto") if unroll is None else unroll, stream=self._stream)
         twin._body, twin._device_index = self._body, self._device_index
         return twin

@@ -7,10 +7,10 @@ import numpy as np
 
 from itersolve.compiler.primitives import Value, norm
 from itersolve.methods.method import Method, MethodState
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.chebyshev import next_weights
-from itersolve.preconditioners.preconditioner import Inverse
+from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.preconditioners.spectrum import check_bounds, extreme_eigenvalues
 
 
@@ -33,7 +33,9 @@ class Chebyshev(Method):
     def _looks_at_values(self) -> bool:
         return self.bounds is None
 
-    def _constants(self, A: System, M: Inverse, nullspace: Nullspace | None, dtype: np.dtype[Any]) -> dict[str, Any]:
+    def _constants(
+        self, A: LinearOperator, M: SetUpPreconditioner, nullspace: Nullspace | None, dtype: np.dtype[Any]
+    ) -> dict[str, Any]:
         if self.bounds is None:
             A.check_has_entries("estimating Chebyshev's bounds", "give bounds=")
             if not np.isfinite(A.values).all():  # they came from the device, and the first check reports them

@@ -10,9 +10,9 @@ from itersolve.compiler.nodes import INT, widest
 from itersolve.compiler.primitives import Value, norm
 from itersolve.compiler.workspace import Basis, Coefficients, Routine, Workspace
 from itersolve.methods.method import Method, MethodState
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
-from itersolve.preconditioners.preconditioner import Inverse
+from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.support.checks import check_integer
 
 LONGEST_RESTART = 4096
@@ -32,7 +32,9 @@ class GMRES(Method):
     def _period(self, rows: int) -> int:
         return max(1, min(self.restart, rows))
 
-    def _constants(self, A: System, M: Inverse, nullspace: Nullspace | None, dtype: np.dtype[Any]) -> dict[str, Any]:
+    def _constants(
+        self, A: LinearOperator, M: SetUpPreconditioner, nullspace: Nullspace | None, dtype: np.dtype[Any]
+    ) -> dict[str, Any]:
         size = self._period(A.rows)
         V = Basis("V", dtype, size, A.rows)
         first, second, y = (Coefficients(name, V) for name in ("h", "h_again", "y"))

@@ -9,9 +9,9 @@ import numpy as np
 
 from itersolve.compiler.primitives import Value, where
 from itersolve.compiler.state import State, Variables
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
-from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.result import Status
 
 
@@ -91,7 +91,9 @@ class Method(ABC):
         """What becomes `s.M`. A method that is built on one supplies it here."""
         return given
 
-    def _constants(self, A: System, M: Inverse, nullspace: Nullspace | None, dtype: np.dtype[Any]) -> dict[str, Any]:
+    def _constants(
+        self, A: LinearOperator, M: SetUpPreconditioner, nullspace: Nullspace | None, dtype: np.dtype[Any]
+    ) -> dict[str, Any]:
         """More attributes of `s`, made once for a matrix."""
         return {}
 

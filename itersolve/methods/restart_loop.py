@@ -26,11 +26,11 @@ from itersolve.compiler.primitives import (
     widen,
     zeros_like,
 )
-from itersolve.compiler.state import HALT, Program, State, Trip, Variables
+from itersolve.compiler.state import HALT, LaunchOrder, Program, State, Variables
 from itersolve.methods.method import Method, MethodState
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
-from itersolve.preconditioners.preconditioner import IDENTITY, Inverse
+from itersolve.preconditioners.preconditioner import IDENTITY, SetUpPreconditioner
 from itersolve.result import Status
 
 RUNNING = 0  # the status until there is a verdict, and the fault of a healthy cycle
@@ -50,12 +50,12 @@ class Answer(enum.IntEnum):
     ZERO = 2
 
 
-class Cycle:
+class RestartLoop:
     def __init__(
         self,
         method: Method,
-        A: System,
-        M: Inverse,
+        A: LinearOperator,
+        M: SetUpPreconditioner,
         dtype: np.dtype[Any],
         nullspace: Nullspace | None = None,
         returned: np.dtype[Any] | None = None,
@@ -63,8 +63,10 @@ class Cycle:
         self.returned = returned or dtype
         self.method, self.A, self.dtype, self.nullspace = method, A.stored(dtype), dtype, nullspace
         self.eps = float(np.finfo(dtype).eps)
-        self.trip = Trip(("check", "start"), "step", ("finish", "check"), method._period(A.rows))
-        applied = M if nullspace is None or M is IDENTITY else Inverse(lambda r: nullspace.removed_from(M @ r))
+        self.order = LaunchOrder(("check", "start"), "step", ("finish", "check"), method._period(A.rows))
+        applied = (
+            M if nullspace is None or M is IDENTITY else SetUpPreconditioner(lambda r: nullspace.removed_from(M @ r))
+        )
         self._constants = {"A": self.A, "M": applied, "eps": self.eps} | method._constants(A, applied, nullspace, dtype)
 
     def program(self, keeps_history: bool = True) -> Program:

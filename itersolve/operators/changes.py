@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.operators.function import OperatorSystem, as_system
-from itersolve.operators.linear_operator import System
+from itersolve.operators.function import MatrixFreeOperator, as_linear_operator
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.sparse.foreign import on_host
 from itersolve.sparse.inputs import working_dtype
 from itersolve.sparse.pattern import Pattern
@@ -31,15 +31,17 @@ def promoted(A: Any, dtype: np.dtype[Any]) -> Any:
     return host
 
 
-def changed_system(old: System, pattern: Pattern | None, A: Any, args: Any) -> tuple[System, Pattern | None]:
+def changed_operator(
+    old: LinearOperator, pattern: Pattern | None, A: Any, args: Any
+) -> tuple[LinearOperator, Pattern | None]:
     """The solver keeps its type, so a new matrix is rounded to it."""
     if args is not None:
-        if not isinstance(old, OperatorSystem):
+        if not isinstance(old, MatrixFreeOperator):
             raise ValueError("args= updates an Operator, and the solver has a matrix: use A or values=")
-        return OperatorSystem(old.operator._with_args(args), old._told_hermitian), None
+        return MatrixFreeOperator(old.operator._with_args(args), old._told_hermitian), None
     if A is None:
         return old, pattern
-    new = as_system(A, "A", old._told_hermitian)
+    new = as_linear_operator(A, "A", old._told_hermitian)
     if (new.has_entries, new.is_opaque) != (old.has_entries, old.is_opaque):
         raise TypeError("a matrix, a row function and a matvec cannot take each other's place: make a new Solver")
     if new.shape != old.shape:

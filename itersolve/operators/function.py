@@ -19,7 +19,7 @@ from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
 from itersolve.gpu.values import as_value
 from itersolve.operators.frozen import frozen, restored, snapshot_of
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.matvec import Matvec
 from itersolve.sparse.inputs import checked_matrix, checked_vector, working_dtype
 from itersolve.sparse.limits import MAX_ROWS
@@ -199,7 +199,7 @@ class RowFunction(Matrix):
         return np.array([function(*index, vector.reshape(shape), *args) for index in np.ndindex(shape)])
 
 
-class OperatorSystem(System):
+class MatrixFreeOperator(LinearOperator):
     has_entries = False
 
     def __init__(self, operator: Operator, hermitian: bool | None = None, name: str = "A") -> None:
@@ -225,7 +225,7 @@ class OperatorSystem(System):
         return Opaque(self.name, operator._matvec, operator.shape, operator.dtype, operator._library)
 
 
-def as_system(given: Any, name: str, hermitian: bool | None = None) -> System:
+def as_linear_operator(given: Any, name: str, hermitian: bool | None = None) -> LinearOperator:
     if (operator := as_operator(given, name)) is not None:
-        return OperatorSystem(operator, hermitian, name)
-    return System(checked_matrix(given, name), hermitian, name)
+        return MatrixFreeOperator(operator, hermitian, name)
+    return LinearOperator(checked_matrix(given, name), hermitian, name)

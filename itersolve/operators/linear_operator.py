@@ -13,7 +13,7 @@ from itersolve.sparse.inputs import HostMatrix, is_hermitian
 from itersolve.sparse.storage import stored_matrix
 
 
-class System:
+class LinearOperator:
     has_entries = has_diagonal = True
     _layout: Layout | None = None  # its own if it is stored by diagonals; until then, that of the matrix it replaces
 
@@ -51,13 +51,13 @@ class System:
     def values(self) -> NDArray[Any]:
         return self.matrix.reshape(-1) if isinstance(self.matrix, np.ndarray) else np.asarray(self.matrix.data)
 
-    def with_matrix(self, matrix: HostMatrix) -> "System":
+    def with_matrix(self, matrix: HostMatrix) -> "LinearOperator":
         """Its successor, which keeps its format as far as it can."""
-        new = System(matrix, self._told_hermitian, self.name)
+        new = LinearOperator(matrix, self._told_hermitian, self.name)
         new._layout = self._layout
         return new
 
-    def without_table(self) -> "System":
+    def without_table(self) -> "LinearOperator":
         """The same matrix, with room for every row to have values of its own."""
         assert self._layout is not None
         new = self.with_matrix(self.matrix)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.multigrid import LARGEST_DIRECT, Level, VCycle
-from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.sparse.inputs import checked_columns, checked_matrix
 from itersolve.sparse.structure import check_structure
 from itersolve.support.checks import check_integer
@@ -31,7 +31,7 @@ class AMG(Preconditioner):
     """
 
     def __init__(self, matrix: Any = None, *, near_nullspace: Any = None, blocksize: int = 1, **pyamg_options: Any):
-        self._system = None if matrix is None else System(checked_matrix(matrix, "AMG's matrix"), name="B")
+        self._system = None if matrix is None else LinearOperator(checked_matrix(matrix, "AMG's matrix"), name="B")
         self._modes = None if near_nullspace is None else checked_columns(near_nullspace, "near_nullspace", None)
         self._blocksize, self._options = check_integer("blocksize", blocksize, 1), pyamg_options
         self._levels: list[Level] | None = None
@@ -50,36 +50,36 @@ class AMG(Preconditioner):
         amg._levels = _copy_levels(ml, amg._system)
         return amg
 
-    def _set_up(self, A: System, dtype: np.dtype[Any]) -> Inverse:
+    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
         if self._system is not None:
             inverse = self._cycle(self._levels or self._coarsen(self._system, dtype), dtype)
-            unchanged: Inverse = replace(inverse, refresh=lambda A: unchanged)  # it does not depend on A
+            unchanged: SetUpPreconditioner = replace(inverse, refresh=lambda A: unchanged)  # it does not depend on A
             return unchanged
         A.check_has_entries("multigrid", "pass M=AMG(matrix) with a matrix that is close to it")
         return self._cycle(self._coarsen(A, dtype), dtype)
 
-    def _cycle(self, levels: list[Level], dtype: np.dtype[Any]) -> Inverse:
+    def _cycle(self, levels: list[Level], dtype: np.dtype[Any]) -> SetUpPreconditioner:
         transfers = [(level.P, level.R) for level in levels[:-1]]
 
-        def refresh(A: System) -> Inverse:
+        def refresh(A: LinearOperator) -> SetUpPreconditioner:
             """Keeps the transfer operators, and recomputes the rest."""
             fresh = []
             for P, R in transfers:
                 fresh.append(Level(A, P, R))
                 coarse = R @ (A.sparse @ P)
                 coarse.sum_duplicates()
-                A = System(coarse, hermitian=A.hermitian and _are_adjoint(P, R))
+                A = LinearOperator(coarse, hermitian=A.hermitian and _are_adjoint(P, R))
             return self._cycle([*fresh, Level(A)], dtype)
 
         sizes = " → ".join(f"{level.A.rows:,}" for level in levels)
-        return Inverse(VCycle(levels, dtype), f"levels of {sizes} rows", refresh)
+        return SetUpPreconditioner(VCycle(levels, dtype), f"levels of {sizes} rows", refresh)
 
     def _dtypes(self) -> tuple[np.dtype[Any], ...]:
         """Its matrices are rounded to the precision of the solve, but complex ones make the solve complex."""
         given = [self._modes, None if self._system is None else self._system.matrix]
         return tuple(np.dtype(np.complex64) for data in given if data is not None and data.dtype.kind == "c")
 
-    def _check(self, A: System) -> None:
+    def _check(self, A: LinearOperator) -> None:
         if self._system is not None and self._system.rows != A.rows:
             raise ValueError(f"AMG's matrix has {self._system.rows:,} rows, but A has {A.rows:,}")
         if self._modes is not None and len(self._modes) != A.rows:
@@ -89,7 +89,7 @@ class AMG(Preconditioner):
         if A.rows % self._blocksize:
             raise ValueError(f"blocksize {self._blocksize} does not divide the {A.rows:,} rows of A")
 
-    def _as_definite(self, A: System) -> Preconditioner | str:
+    def _as_definite(self, A: LinearOperator) -> Preconditioner | str:
         if self._system is not None and not self._system.hermitian:
             return "AMG's matrix is not Hermitian"
         for level in (self._levels or [])[:-1]:
@@ -101,7 +101,7 @@ class AMG(Preconditioner):
             )
         return self
 
-    def _coarsen(self, system: System, dtype: np.dtype[Any]) -> list[Level]:
+    def _coarsen(self, system: LinearOperator, dtype: np.dtype[Any]) -> list[Level]:
         import pyamg
 
         modes = self._blocksize if self._modes is None else self._modes.shape[1]
@@ -149,7 +149,7 @@ def _check_options(options: dict[str, Any]) -> None:
             raise TypeError(f"AMG has no option {name!r}. Beside its own, it takes PyAMG's {', '.join(sorted(known))}")
 
 
-def _copy_levels(ml: Any, finest: System) -> list[Level]:
+def _copy_levels(ml: Any, finest: LinearOperator) -> list[Level]:
     """As far as they shrink: a matrix that will not coarsen ends the hierarchy."""
     from scipy.sparse import csr_array
 
@@ -166,5 +166,5 @@ def _copy_levels(ml: Any, finest: System) -> list[Level]:
         if not (coarse_A.nnz and coarse_A.shape[0] < 0.9 * A.rows and np.isfinite(coarse_A.data).all()):
             break
         levels.append(Level(A, P, R))
-        A = System(coarse_A, hermitian=A.hermitian and _are_adjoint(P, R))
+        A = LinearOperator(coarse_A, hermitian=A.hermitian and _are_adjoint(P, R))
     return [*levels, Level(A)]

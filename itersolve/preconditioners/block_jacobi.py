@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.operators.linear_operator import System
-from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
+from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.sparse.storage import stored_matrix
 from itersolve.support.checks import check_integer
 
@@ -24,7 +24,7 @@ class BlockJacobi(Preconditioner):
     def __post_init__(self) -> None:
         check_integer("blocksize", self.blocksize, 1, LARGEST_BLOCK)
 
-    def _set_up(self, A: System, dtype: np.dtype[Any]) -> Inverse:
+    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
         from scipy import sparse
 
         A.check_has_entries("block Jacobi", 'use M="jacobi"')
@@ -51,4 +51,4 @@ class BlockJacobi(Preconditioner):
         inverse = sparse.bsr_array(layout, shape=(count * size,) * 2).tocsr()[:n, :n]
         inverse.eliminate_zeros()
         matrix = stored_matrix(inverse, "M", dtype)
-        return Inverse(lambda r: matrix @ r, f"blocks of {size}")
+        return SetUpPreconditioner(lambda r: matrix @ r, f"blocks of {size}")

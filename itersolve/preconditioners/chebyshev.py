@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
-from itersolve.operators.linear_operator import System
-from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
+from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.preconditioners.spectrum import check_bounds, radius_bound
 from itersolve.support.checks import check_integer
 
@@ -59,7 +59,7 @@ class Chebyshev(Preconditioner):
         check_integer("degree", self.degree, 1, HIGHEST_DEGREE)
         check_bounds(self.bounds)
 
-    def _set_up(self, A: System, dtype: np.dtype[Any]) -> Inverse:
+    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
         scaling = A.inverse_diagonal(dtype, needed_by="the Chebyshev preconditioner")
         if self.bounds is None:
             A.check_has_entries("estimating Chebyshev's bounds", "give bounds=")
@@ -68,4 +68,4 @@ class Chebyshev(Preconditioner):
         else:
             low, high = map(float, self.bounds)
         polynomial = Polynomial(A.stored(dtype), scaling, low, high, self.degree)
-        return Inverse(polynomial.improve, f"degree {self.degree} on [{low:.3g}, {high:.3g}]")
+        return SetUpPreconditioner(polynomial.improve, f"degree {self.degree} on [{low:.3g}, {high:.3g}]")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.compiler.primitives import Value, named
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.chebyshev import Polynomial
 from itersolve.preconditioners.spectrum import radius_bound
 from itersolve.sparse.storage import stored_matrix
@@ -18,7 +18,7 @@ _FINEST_SMOOTHER, _COARSE_SMOOTHER = (1, 0.25), (2, 0.2)
 
 
 class Level(NamedTuple):
-    A: System
+    A: LinearOperator
     P: Any = None  # from the next level; the coarsest has none
     R: Any = None
 
@@ -48,7 +48,7 @@ class VCycle:
         return self._smoother.improve(b, x)
 
 
-def _pseudo_inverse(A: System, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _pseudo_inverse(A: LinearOperator, dtype: np.dtype[Any]) -> NDArray[Any]:
     """Of the matrix scaled to a unit diagonal, so that uneven rows are not taken for a null space.
 
     A null direction gets the smallest weight rather than none, so that the cycle stays nonsingular.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.compiler.primitives import Value
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 
 
 class Scaling(NamedTuple):
@@ -21,19 +21,21 @@ class Scaling(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Inverse:
+class SetUpPreconditioner:
     """An approximate inverse, applied as `M @ r` to a traced vector or to NumPy's."""
 
     apply: Callable[[Value], Value]
     description: str = ""
-    refresh: Callable[[System], "Inverse"] | None = None  # if there is a cheaper way than setting up again
+    refresh: Callable[[LinearOperator], "SetUpPreconditioner"] | None = (
+        None  # if there is a cheaper way than setting up again
+    )
     scaling: "Scaling | None" = None
 
     def __matmul__(self, vector: Value) -> Value:
         return self.apply(vector)
 
 
-IDENTITY = Inverse(lambda vector: vector)
+IDENTITY = SetUpPreconditioner(lambda vector: vector)
 
 
 class Preconditioner(ABC):
@@ -42,21 +44,21 @@ class Preconditioner(ABC):
         return type(self).__name__.lower()
 
     @abstractmethod
-    def _set_up(self, A: System, dtype: np.dtype[Any]) -> Inverse:
+    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
         """Does the work that depends on the matrix, for vectors of the given type."""
 
     def _dtypes(self) -> tuple[np.dtype[Any], ...]:
         """Of its own data, which takes part in promotion."""
         return ()
 
-    def _operators(self) -> list[System]:
+    def _operators(self) -> list[LinearOperator]:
         """Those of its own, which have a say in the device and the mode."""
         return []
 
-    def _check(self, A: System) -> None:  # noqa: B027 - most fit any matrix
+    def _check(self, A: LinearOperator) -> None:  # noqa: B027 - most fit any matrix
         """Refuses a matrix of the wrong size."""
 
-    def _as_definite(self, A: System) -> "Preconditioner | str":
+    def _as_definite(self, A: LinearOperator) -> "Preconditioner | str":
         """A Hermitian positive definite form of itself, or the reason why it plainly has none."""
         if not A.has_positive_diagonal:
             return f"{self._name} is not, because the diagonal of {A.name} is not positive"

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from itersolve.compiler.primitives import Value, named
 from itersolve.compiler.sweep import Sweep
-from itersolve.operators.linear_operator import System, in_precision
-from itersolve.preconditioners.preconditioner import Inverse, Preconditioner
+from itersolve.operators.linear_operator import LinearOperator, in_precision
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.sparse.storage import stored_matrix
 from itersolve.support.checks import check_real
 
@@ -38,7 +38,7 @@ class ForwardSweep(Preconditioner):
     def __post_init__(self) -> None:
         check_real("omega", self.omega, above=0, below=2)
 
-    def _set_up(self, A: System, dtype: np.dtype[Any]) -> Inverse:
+    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
         from scipy import sparse
 
         A.check_has_entries("a Gauss-Seidel sweep", "use Jacobi")
@@ -72,7 +72,7 @@ class ForwardSweep(Preconditioner):
                 z = named("swept", update(z, z))
             return r if z is None else z
 
-        return Inverse(apply, f"{count} colours")
+        return SetUpPreconditioner(apply, f"{count} colours")
 
     def _backward_colours(self, count: int) -> range:
         return range(0)

@@ -6,7 +6,7 @@ from typing import Any
 
 from itersolve import methods, preconditioners
 from itersolve.methods.method import Method
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.given import GivenMatrix
 from itersolve.preconditioners.preconditioner import Preconditioner
 from itersolve.result import Status
@@ -34,14 +34,14 @@ _FAULTS = (Status.DIVERGED, Status.BREAKDOWN, Status.NON_FINITE)
 
 
 @dataclass(frozen=True)
-class Choice:
+class Candidate:
     method: Method
     preconditioner: Preconditioner | None  # as the method applies it
     preconditioner_name: str | None  # as the caller knows it
     gives_way_after: tuple[Status, ...] = ()  # the next choice goes on from there
 
 
-def checked_preconditioner(A: System, method: Any, M: Any) -> Preconditioner | None:
+def checked_preconditioner(A: LinearOperator, method: Any, M: Any) -> Preconditioner | None:
     if not isinstance(method, Method):
         check_name("method", method, ("auto", *METHODS))
     if (preconditioner := _preconditioner(M, automatic=is_auto(method) and A.has_diagonal)) is not None:
@@ -53,19 +53,19 @@ def is_auto(method: Any) -> bool:
     return isinstance(method, str) and method == "auto"
 
 
-def choose(A: System, method: Any, M: Preconditioner | None) -> list[Choice]:
+def choose(A: LinearOperator, method: Any, M: Preconditioner | None) -> list[Candidate]:
     """What to try, in order."""
     if not is_auto(method):
-        return [_choice(A, method if isinstance(method, Method) else METHODS[method](), M)]
-    last_resort = _choice(A, methods.GMRES(), M)
+        return [_candidate(A, method if isinstance(method, Method) else METHODS[method](), M)]
+    last_resort = _candidate(A, methods.GMRES(), M)
     if not A.hermitian or (M is not None and isinstance(M._as_definite(A), str)):
-        return [_choice(A, methods.BiCGSTAB(), M, (Status.STAGNATED, *_FAULTS)), last_resort]
+        return [_candidate(A, methods.BiCGSTAB(), M, (Status.STAGNATED, *_FAULTS)), last_resort]
     # MINRES reports INDEFINITE only for its preconditioner.
-    indefinite = [_choice(A, methods.MINRES(), M, (Status.INDEFINITE,)), last_resort]
+    indefinite = [_candidate(A, methods.MINRES(), M, (Status.INDEFINITE,)), last_resort]
     if not A.has_positive_diagonal:
         return indefinite
     # On an indefinite matrix, CG may blow up before it meets a negative curvature.
-    return [_choice(A, methods.CG(), M, (Status.INDEFINITE, *_FAULTS)), *indefinite]
+    return [_candidate(A, methods.CG(), M, (Status.INDEFINITE, *_FAULTS)), *indefinite]
 
 
 def _preconditioner(M: Any, automatic: bool) -> Preconditioner | None:
@@ -80,7 +80,9 @@ def _preconditioner(M: Any, automatic: bool) -> Preconditioner | None:
     return preconditioners.Jacobi(_forgives_zeros=True) if automatic else None
 
 
-def _choice(A: System, method: Method, M: Preconditioner | None, gives_way_after: tuple[Status, ...] = ()) -> Choice:
+def _candidate(
+    A: LinearOperator, method: Method, M: Preconditioner | None, gives_way_after: tuple[Status, ...] = ()
+) -> Candidate:
     used = method._own_preconditioner(M)
     if used is not None and method._needs_definite_preconditioner:
         definite = used._as_definite(A)
@@ -90,4 +92,4 @@ def _choice(A: System, method: Method, M: Preconditioner | None, gives_way_after
                 'Use M="jacobi", or method="gmres", which takes any'
             )
         used = definite
-    return Choice(method, used, None if M is None else M._name, gives_way_after)
+    return Candidate(method, used, None if M is None else M._name, gives_way_after)

@@ -13,14 +13,14 @@ from itersolve.backends.explain import explain
 from itersolve.compiler.matrix import TILE
 from itersolve.compiler.plan import Plan
 from itersolve.compiler.planner import make_plan
-from itersolve.compiler.state import Trip
-from itersolve.methods.restart_loop import HISTORY_SIZE, RUNNING, Answer, Cycle
-from itersolve.operators.linear_operator import System
+from itersolve.compiler.state import LaunchOrder
+from itersolve.methods.restart_loop import HISTORY_SIZE, RUNNING, Answer, RestartLoop
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
-from itersolve.preconditioners.preconditioner import IDENTITY, Inverse
+from itersolve.preconditioners.preconditioner import IDENTITY, SetUpPreconditioner
 from itersolve.result import Status
-from itersolve.solving.candidates import Choice
-from itersolve.solving.request import NEVER, Outcome, Precision, Progress, Request
+from itersolve.solving.candidates import Candidate
+from itersolve.solving.request import NEVER, Precision, Progress, Request, SolveOutcome
 from itersolve.solving.target import Target
 from itersolve.sparse.formats.diagonals import DiagonalMatrix
 from itersolve.sparse.pattern import Pattern
@@ -29,49 +29,53 @@ from itersolve.support.handles import Cancellation
 
 
 class Change(NamedTuple):
-    A: System
-    M: Inverse
+    A: LinearOperator
+    M: SetUpPreconditioner
     plan: Plan
-    trip: Trip
+    order: LaunchOrder
 
 
-class Attempt:
-    def __init__(self, A: System, nullspace: Nullspace | None, choice: Choice, precision: Precision, target: Target):
-        self.choice, self.precision, self._nullspace, self._target = choice, precision, nullspace, target
+class CompiledSolve:
+    def __init__(
+        self, A: LinearOperator, nullspace: Nullspace | None, candidate: Candidate, precision: Precision, target: Target
+    ):
+        self.candidate, self.precision, self._nullspace, self._target = candidate, precision, nullspace, target
         self.dtype = precision.working
         self.A, self.M = A, self.set_up_preconditioner(A)
-        cycle = Cycle(choice.method, A, self.M, self.dtype, nullspace, precision.returned)
-        self.engine = target.engine(make_plan(cycle.program(target.keeps_history)), cycle.trip)
+        loop = RestartLoop(candidate.method, A, self.M, self.dtype, nullspace, precision.returned)
+        self.engine = target.engine(make_plan(loop.program(target.keeps_history)), loop.order)
         self._value_writers: dict[Pattern, ValueWriter] = {}
         self._batches: dict[tuple[Any, ...], Batch] = {}
 
-    def set_up_preconditioner(self, A: System) -> Inverse:
-        return IDENTITY if self.choice.preconditioner is None else self.choice.preconditioner._set_up(A, self.dtype)
+    def set_up_preconditioner(self, A: LinearOperator) -> SetUpPreconditioner:
+        return (
+            IDENTITY if self.candidate.preconditioner is None else self.candidate.preconditioner._set_up(A, self.dtype)
+        )
 
-    def prepare(self, A: System, policy: str) -> Change:
+    def prepare(self, A: LinearOperator, policy: str) -> Change:
         """The slow part of an update, which changes nothing yet."""
         if policy == "keep":
             M = self.M
         else:
             M = self.M.refresh(A) if policy == "refresh" and self.M.refresh else self.set_up_preconditioner(A)
-        cycle = Cycle(self.choice.method, A, M, self.dtype, self._nullspace, self.precision.returned)
-        return Change(A, M, make_plan(cycle.program(self._target.keeps_history)), cycle.trip)
+        loop = RestartLoop(self.candidate.method, A, M, self.dtype, self._nullspace, self.precision.returned)
+        return Change(A, M, make_plan(loop.program(self._target.keeps_history)), loop.order)
 
     def update(self, change: Change) -> None:
         """Keeps the engine, with its graphs, if the new plan differs only in the entries of its operands."""
-        A, M, plan, trip = change
+        A, M, plan, order = change
         with self.engine.active():
             adopted = self.engine.adopt(plan)
             self.engine.finish_copies()
         if not adopted:
-            old, self.engine, self._value_writers = self.engine, self._target.engine(plan, trip), {}
+            old, self.engine, self._value_writers = self.engine, self._target.engine(plan, order), {}
             old.close()
         self.A, self.M, self._batches = A, M, {}
 
     @property
     def takes_values(self) -> bool:
         """Whether new values change nothing but the matrix and its Jacobi scaling."""
-        return (self.M is IDENTITY or self.M.scaling is not None) and not self.choice.method._looks_at_values
+        return (self.M is IDENTITY or self.M.scaling is not None) and not self.candidate.method._looks_at_values
 
     @property
     def matrix(self) -> StoredMatrix:
@@ -97,14 +101,14 @@ class Attempt:
     def batch(self, own: dict[Any, int]) -> Batch:
         assert isinstance(self.engine, CudaEngine)
         if tuple(own) not in self._batches:
-            answer = f"whole[{self.engine.plan.scalars['answer'].word}]"
+            answer = f"integers[{self.engine.plan.scalars['answer'].word}]"
             choice = f"solution[i] = best[i] if {answer} == {Answer.BEST.value} else 0"
             self._batches[tuple(own)] = Batch(
                 self.engine, own, [f"if {answer} != {Answer.LATEST.value}:", f"    {choice}"]
             )
         return self._batches[tuple(own)]
 
-    def start(self, request: Request, cancellation: Cancellation) -> Callable[[], Outcome]:
+    def start(self, request: Request, cancellation: Cancellation) -> Callable[[], SolveOutcome]:
         """Queues the solve. The function returned waits for it, and leaves the answer in `request.x`."""
         engine = self.engine
         with engine.active():
@@ -118,7 +122,7 @@ class Attempt:
         with self.engine.active():
             self.engine.abort()
 
-    def _complete(self, request: Request, cancellation: Cancellation) -> Outcome:
+    def _complete(self, request: Request, cancellation: Cancellation) -> SolveOutcome:
         engine, history, drained = self.engine, [], 0
         with engine.active():
             launches = engine.complete(cancellation)
@@ -141,7 +145,7 @@ class Attempt:
             if not untouched:
                 engine.read("best" if answer == Answer.BEST else "solution", request.x)
         norms = (engine.get(name) for name in ("residual", "first_norm", "tolerance", "inconsistency"))
-        return Outcome(Status(engine.get("status")), iterations, launches, history, *norms)
+        return SolveOutcome(Status(engine.get("status")), iterations, launches, history, *norms)
 
     def _progress(self, iterations: int, shape: tuple[int, ...]) -> Progress:
         engine, restarted = self.engine, self.engine.get("steps") == 0
@@ -151,7 +155,7 @@ class Attempt:
             engine.read("solution", solution)
             if "method.x" in engine.plan.vectors:
                 engine.read("method.x", correction)
-            if (pending := self.choice.method._pending_step) is not None and not restarted:
+            if (pending := self.candidate.method._pending_step) is not None and not restarted:
                 length, direction = pending
                 engine.read(f"method.{direction}", last := np.zeros(shape, self.dtype))
                 correction += engine.get(f"method.{length}") * last
@@ -161,7 +165,7 @@ class Attempt:
 
     def explain(self) -> str:
         heading = [
-            f"method: {self.choice.method._name}, preconditioner: {self.choice.preconditioner_name or 'none'}"
+            f"method: {self.candidate.method._name}, preconditioner: {self.candidate.preconditioner_name or 'none'}"
             + f" ({self.M.description})" * bool(self.M.description),
             f"matrix: {self.A.stored(self.dtype)}, {self.engine.plan.program.dtype}",
         ]

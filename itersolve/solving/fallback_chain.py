@@ -12,13 +12,13 @@ import numpy as np
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.libraries import dtype_held
 from itersolve.gpu.transfer import as_host
-from itersolve.operators.linear_operator import System
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.solving.advice import Tried
 from itersolve.solving.candidates import checked_preconditioner, choose, is_auto
-from itersolve.solving.compiled_solve import Attempt
+from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.new_values import fetch_values, write_device_values, write_host_values
-from itersolve.solving.request import Outcome, Precision, Request
+from itersolve.solving.request import Precision, Request, SolveOutcome
 from itersolve.solving.target import Target
 from itersolve.sparse.inputs import is_hermitian, working_dtype
 from itersolve.sparse.pattern import Pattern
@@ -27,23 +27,25 @@ from itersolve.support.handles import Cancellation
 from itersolve.support.interrupts import uninterrupted
 
 
-class Strategy:
+class FallbackChain:
     target: Target
-    latest: Attempt
+    latest: CompiledSolve
 
-    def __init__(self, A: System, pattern: Pattern | None, nullspace: Nullspace | None, method: Any, M: Any) -> None:
+    def __init__(
+        self, A: LinearOperator, pattern: Pattern | None, nullspace: Nullspace | None, method: Any, M: Any
+    ) -> None:
         self._A, self.pattern, self.nullspace, self._method = A, pattern, nullspace, method
         self.M = checked_preconditioner(A, method, M)
-        self.choices = choose(A, method, self.M)
+        self.candidates = choose(A, method, self.M)
         self._dtypes = [A.dtype, *(() if self.M is None else self.M._dtypes())]
         self._dtypes += [np.dtype(np.complex64)] * (nullspace is not None and nullspace.is_complex)
-        self._attempts: dict[tuple[int, Precision], Attempt] = {}
-        self._ahead_of_host: Attempt | None = None  # it was given values on the device
+        self._compiled: dict[tuple[int, Precision], CompiledSolve] = {}
+        self._ahead_of_host: CompiledSolve | None = None  # it was given values on the device
         self.shape, self.dtype, self.rows = A.shape, A.dtype, A.rows
         self.unreported = {"setup": 0.0, "compile": 0.0}
 
     @property
-    def A(self) -> System:
+    def A(self) -> LinearOperator:
         self._catch_up()
         return self._A
 
@@ -63,8 +65,8 @@ class Strategy:
 
     def tried(self, number: int, precision: Precision) -> Tried:
         """For a solve that ended with that choice."""
-        last, A = self.choices[number], self.A
-        methods = [choice.method for choice in self.choices[: number + 1]]
+        last, A = self.candidates[number], self.A
+        methods = [candidate.method for candidate in self.candidates[: number + 1]]
         lacks_symmetry = last.method._needs_hermitian_matrix and A.has_entries and not is_hermitian(A.matrix)
         has_nullspace = self.nullspace is not None
         return Tried(methods, self.is_automatic, last.preconditioner_name, has_nullspace, lacks_symmetry, *precision)
@@ -75,24 +77,24 @@ class Strategy:
         with np.errstate(all="ignore"):
             return A.hermitian, A.has_positive_diagonal
 
-    def attempt(self, number: int, precision: Precision) -> Attempt:
-        if (number, precision) not in self._attempts:
+    def compiled(self, number: int, precision: Precision) -> CompiledSolve:
+        if (number, precision) not in self._compiled:
             with self._timed():
-                attempt = Attempt(self.A, self.nullspace, self.choices[number], precision, self.target)
-                self._attempts[number, precision] = attempt
-        self.latest = self._attempts[number, precision]
+                compiled = CompiledSolve(self.A, self.nullspace, self.candidates[number], precision, self.target)
+                self._compiled[number, precision] = compiled
+        self.latest = self._compiled[number, precision]
         return self.latest
 
-    def start(self, request: Request, cancellation: Cancellation, number: int = 0) -> Callable[[], list[Outcome]]:
+    def start(self, request: Request, cancellation: Cancellation, number: int = 0) -> Callable[[], list[SolveOutcome]]:
         """When a choice gives way, the next goes on from the best `x` with the iterations that are left."""
-        finish = self.attempt(number, request.precision).start(request, cancellation)
+        finish = self.compiled(number, request.precision).start(request, cancellation)
 
-        def complete() -> list[Outcome]:
+        def complete() -> list[SolveOutcome]:
             outcome = finish()
             left = request.limits["maxiter"] - outcome.iterations
             # Another method cannot mend a NaN in the input.
             if (
-                outcome.status in self.choices[number].gives_way_after
+                outcome.status in self.candidates[number].gives_way_after
                 and left
                 and math.isfinite(outcome.first_residual)
             ):
@@ -102,41 +104,43 @@ class Strategy:
 
         return complete
 
-    def replace_system(self, A: System, pattern: Pattern | None, policy: str) -> None:
+    def replace_operator(self, A: LinearOperator, pattern: Pattern | None, policy: str) -> None:
         """If the new one is refused, nothing changes."""
         self._catch_up()
         precision = self.latest.precision
         with self._timed():
-            choices = choose(A, self._method, self.M)
-            first = self._attempts.get((0, precision))
-            if first is None or first.choice != choices[0]:
-                first, change = Attempt(A, self.nullspace, choices[0], precision, self.target), None
+            candidates = choose(A, self._method, self.M)
+            first = self._compiled.get((0, precision))
+            if first is None or first.candidate != candidates[0]:
+                first, change = CompiledSolve(A, self.nullspace, candidates[0], precision, self.target), None
             else:
                 change = first.prepare(A, policy)
             with uninterrupted():
                 if change is not None:
                     first.update(change)
-                self._A, self.pattern, self.choices = A, pattern, choices
+                self._A, self.pattern, self.candidates = A, pattern, candidates
                 self._keep_only(first)
 
     def replace_values(self, values: Vector, policy: str, stream: int | None) -> None:
         assert self.pattern is not None
-        first = self.attempt(0, self.latest.precision)
-        if first.takes_values and first.dtype == self.dtype and self.keeps_choices(values):
+        first = self.compiled(0, self.latest.precision)
+        if first.takes_values and first.dtype == self.dtype and self.keeps_candidates(values):
             self._write_values(first, self.pattern, values, policy, stream)
         elif np.isfinite((A := self._with_values(values)).values).all():
-            self.replace_system(A, self.pattern, policy)
+            self.replace_operator(A, self.pattern, policy)
         else:  # nothing can be set up from these, and the next solve reports them
             self._catch_up()
             self._change_matrix_alone(first, A)
 
-    def keeps_choices(self, values: Vector) -> bool:
+    def keeps_candidates(self, values: Vector) -> bool:
         if not self.is_automatic or not np.isfinite((A := self._with_values(values)).values).all():
             return True
-        return choose(A, self._method, self.M) == self.choices
+        return choose(A, self._method, self.M) == self.candidates
 
     @uninterrupted()
-    def _write_values(self, first: Attempt, pattern: Pattern, values: Vector, policy: str, stream: int | None) -> None:
+    def _write_values(
+        self, first: CompiledSolve, pattern: Pattern, values: Vector, policy: str, stream: int | None
+    ) -> None:
         if isinstance(values, DeviceArray) and self.target.gpu is not None:
             if not write_device_values(first, pattern, values, policy, stream):
                 self.give_up_table(first)
@@ -148,38 +152,38 @@ class Strategy:
             self._A = first.A
         self._keep_only(first)
 
-    def give_up_table(self, first: Attempt) -> None:
+    def give_up_table(self, first: CompiledSolve) -> None:
         """Stores the same matrix as full diagonals from now on."""
         self._change_matrix_alone(first, self.A.without_table())
 
     @uninterrupted()
-    def _change_matrix_alone(self, first: Attempt, A: System) -> None:
+    def _change_matrix_alone(self, first: CompiledSolve, A: LinearOperator) -> None:
         """The method and the preconditioner stay."""
         with self._timed():
             first.update(first.prepare(A, "keep"))
         self._A = first.A
         self._keep_only(first)
 
-    def twin(self, values: Vector, precision: Precision) -> "Strategy":
+    def twin(self, values: Vector, precision: Precision) -> "FallbackChain":
         """Another, ready to solve in that type, for the matrix with these values."""
-        twin = Strategy(self._with_values(values), self.pattern, self.nullspace, self._method, self.M)
+        twin = FallbackChain(self._with_values(values), self.pattern, self.nullspace, self._method, self.M)
         twin.target = self.target
-        twin.attempt(0, precision)
+        twin.compiled(0, precision)
         return twin
 
-    def _with_values(self, values: Vector) -> System:
+    def _with_values(self, values: Vector) -> LinearOperator:
         assert self.pattern is not None
         return self._A.with_matrix(self.pattern.with_values(self.pattern.gather(as_host(values), self.dtype)))
 
     def close(self) -> None:
-        while self._attempts:
-            self._attempts.popitem()[1].engine.close()
+        while self._compiled:
+            self._compiled.popitem()[1].engine.close()
 
-    def _keep_only(self, first: Attempt) -> None:
-        for attempt in self._attempts.values():
-            if attempt is not first:
-                attempt.engine.close()
-        self._attempts, self.latest = {(0, first.precision): first}, first
+    def _keep_only(self, first: CompiledSolve) -> None:
+        for compiled in self._compiled.values():
+            if compiled is not first:
+                compiled.engine.close()
+        self._compiled, self.latest = {(0, first.precision): first}, first
 
     @contextmanager
     def _timed(self) -> Iterator[None]:

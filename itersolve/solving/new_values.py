@@ -9,60 +9,60 @@ from itersolve.backends.cuda.engine import CudaEngine
 from itersolve.backends.cuda.values import Destination
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import compact_view, read_into
-from itersolve.solving.compiled_solve import Attempt
+from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.sparse.formats.diagonals import DiagonalMatrix
 from itersolve.sparse.pattern import Pattern
 
 
-def write_host_values(attempt: Attempt, pattern: Pattern, values: NDArray[Any], policy: str) -> None:
+def write_host_values(compiled: CompiledSolve, pattern: Pattern, values: NDArray[Any], policy: str) -> None:
     """In place, unless they outgrow a table: then `A` is a new system."""
-    new, matrix = attempt.A.with_matrix(pattern.with_values(pattern.gather(values, attempt.A.dtype))), attempt.matrix
+    new, matrix = compiled.A.with_matrix(pattern.with_values(pattern.gather(values, compiled.A.dtype))), compiled.matrix
     changes: list[tuple[NDArray[Any], NDArray[Any]]] = [(matrix.values, new.values)]
     if isinstance(matrix, DiagonalMatrix):
-        fresh = new.stored(attempt.dtype)
+        fresh = new.stored(compiled.dtype)
         assert isinstance(fresh, DiagonalMatrix)
         if fresh.layout != matrix.layout:
-            attempt.update(attempt.prepare(new, policy))
+            compiled.update(compiled.prepare(new, policy))
             return
         changes = [(matrix.values, fresh.values), *[(matrix.codes, fresh.codes)] * matrix.is_table]
-    if attempt.M.scaling is not None and policy != "keep":
-        scaling = attempt.set_up_preconditioner(new).scaling
+    if compiled.M.scaling is not None and policy != "keep":
+        scaling = compiled.set_up_preconditioner(new).scaling
         assert scaling is not None
-        changes.append((attempt.M.scaling.factors, scaling.factors))
+        changes.append((compiled.M.scaling.factors, scaling.factors))
     if isinstance(matrix, DiagonalMatrix):
-        attempt.A.values[:] = new.values
-    attempt.A.forget()
-    with attempt.engine.active():
+        compiled.A.values[:] = new.values
+    compiled.A.forget()
+    with compiled.engine.active():
         for operand, entries in changes:
             operand[:] = entries
-            attempt.engine.reload(operand)
-        attempt.engine.finish_copies()
+            compiled.engine.reload(operand)
+        compiled.engine.finish_copies()
 
 
 def write_device_values(
-    attempt: Attempt, pattern: Pattern, values: DeviceArray, policy: str, stream: int | None
+    compiled: CompiledSolve, pattern: Pattern, values: DeviceArray, policy: str, stream: int | None
 ) -> bool:
     """False, with nothing changed, if rows that share their place in a table would now differ."""
-    engine, matrix, scaling = attempt.engine, attempt.matrix, None if policy == "keep" else attempt.M.scaling
+    engine, matrix, scaling = compiled.engine, compiled.matrix, None if policy == "keep" else compiled.M.scaling
     assert isinstance(engine, CudaEngine)
     codes = engine.address_of(matrix.codes) if isinstance(matrix, DiagonalMatrix) and matrix.is_table else None
     stored = Destination(engine.address_of(matrix.values), matrix.values, codes)
     factors = None if scaling is None else Destination(engine.address_of(scaling.factors), scaling.factors)
     with engine.active(), ExitStack() as held:
         engine.follow_arrays([values], stream)
-        writer = attempt.value_writer(pattern)
+        writer = compiled.value_writer(pattern)
         writer.write(compact_view(engine.stream, values, held), 1, stored, factors, scaling)
         engine.finish_copies()
     return not writer.was_refused
 
 
-def fetch_values(attempt: Attempt) -> None:
+def fetch_values(compiled: CompiledSolve) -> None:
     """Brings the host's copies up to date with values that were written on the device."""
-    engine, matrix = attempt.engine, attempt.matrix
+    engine, matrix = compiled.engine, compiled.matrix
     assert isinstance(engine, CudaEngine)
     with engine.active():
-        for operand in (matrix.values, *([attempt.M.scaling.factors] if attempt.M.scaling else [])):
+        for operand in (matrix.values, *([compiled.M.scaling.factors] if compiled.M.scaling else [])):
             read_into(engine.stream, engine.address_of(operand), operand.dtype, operand)
     if isinstance(matrix, DiagonalMatrix):
-        attempt.A.values[:] = matrix.entries()
-    attempt.A.forget()
+        compiled.A.values[:] = matrix.entries()
+    compiled.A.forget()

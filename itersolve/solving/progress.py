@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from itersolve.errors import Error
 from itersolve.methods.restart_loop import RUNNING
-from itersolve.solving.compiled_solve import Attempt
+from itersolve.solving.compiled_solve import CompiledSolve
 
 T = TypeVar("T")
 _SECONDS_A_LOOK, _BAR_WIDTH = 0.15, 12
@@ -24,9 +24,9 @@ class Standing(NamedTuple):
     tolerance: float = 0.0
 
     @classmethod
-    def of(cls, attempt: Attempt) -> "Standing":
+    def of(cls, compiled: CompiledSolve) -> "Standing":
         names = "iterations", "maxiter", "first_norm", "estimate", "scale", "tolerance"
-        iterations, maxiter, first, estimate, scale, tolerance, status = attempt.engine.peek(*names, "status")
+        iterations, maxiter, first, estimate, scale, tolerance, status = compiled.engine.peek(*names, "status")
         return cls(iterations, maxiter, first, scale * (estimate if status == RUNNING else 1), tolerance)
 
     @property
@@ -44,29 +44,31 @@ class Standing(NamedTuple):
         return f"{bar} residual {self.residual:.1e} to {self.tolerance:.1e}, step {self.iterations:,}"
 
 
-def with_progress_bar(finish: Callable[[], T], attempt: Callable[[], Attempt]) -> T:
+def with_progress_bar(finish: Callable[[], T], compiled: Callable[[], CompiledSolve]) -> T:
     """It goes on standard error, if that is a terminal or a notebook. A short solve shows nothing."""
     if sys.stderr is None or not (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")):
         return finish()
     finished = threading.Event()
-    drawing = threading.Thread(target=_draw_until, args=(finished, attempt), name="itersolve progress", daemon=True)
+    drawing = threading.Thread(target=_draw_until, args=(finished, compiled), name="itersolve progress", daemon=True)
     drawing.start()
     try:
         return finish()
     except BaseException:
-        attempt().abort()  # so that stopping does not wait for the bar
+        compiled().abort()  # so that stopping does not wait for the bar
         raise
     finally:
         finished.set()
         drawing.join()
 
 
-def _draw_until(finished: threading.Event, attempt: Callable[[], Attempt]) -> None:
+def _draw_until(finished: threading.Event, compiled: Callable[[], CompiledSolve]) -> None:
     """With carriage returns alone: Rich's live display moves and hides the cursor, which a notebook cannot follow."""
     width = 0
     with suppress(Error, OSError, ValueError):  # the solve reports CUDA's errors, and needs no terminal
         while not finished.wait(_SECONDS_A_LOOK):
-            line = f"{attempt().choice.method._name} {Standing.of(attempt())}"[: shutil.get_terminal_size().columns - 1]
+            line = f"{compiled().candidate.method._name} {Standing.of(compiled())}"[
+                : shutil.get_terminal_size().columns - 1
+            ]
             print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
             width = len(line)
         if width:

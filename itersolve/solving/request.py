@@ -41,7 +41,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SolveOutcome:
     """Of one method. A `Result` adds up those of all that were tried."""
 
     status: Status

@@ -1,4 +1,4 @@
-"""Solver: checks its arguments, and hands one solve at a time to its strategy."""
+"""Solver: checks its arguments, and hands one solve at a time to its chain."""
 
 from __future__ import annotations
 
@@ -14,23 +14,23 @@ import numpy as np
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.libraries import note_write
 from itersolve.gpu.stream import stream_handle
-from itersolve.operators.changes import changed_system, check_fits
-from itersolve.operators.function import as_system
+from itersolve.operators.changes import changed_operator, check_fits
+from itersolve.operators.function import as_linear_operator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.result import BatchResult, Result, Status
 from itersolve.solving.advice import warn_of_failure, warn_of_failures
 from itersolve.solving.batch import solve_batch
-from itersolve.solving.compiled_solve import Attempt
-from itersolve.solving.fallback_chain import Strategy
+from itersolve.solving.compiled_solve import CompiledSolve
+from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.progress import with_progress_bar
-from itersolve.solving.request import Outcome, Progress, Request, checked_limits
+from itersolve.solving.request import Progress, Request, SolveOutcome, checked_limits
 from itersolve.solving.target import choose_target, cpu_answers_sooner, where_the_data_is
 from itersolve.solving.vectors import Vectors, as_given
 from itersolve.sparse.foreign import on_host
 from itersolve.sparse.inputs import checked_array, checked_vector
 from itersolve.sparse.pattern import Pattern
 from itersolve.support.checks import check_flag, check_name
-from itersolve.support.handles import Cancellation, Handle, Start, Turn
+from itersolve.support.handles import CallLock, Cancellation, Handle, Start
 from itersolve.support.profiles import Profile, Stopwatch
 
 
@@ -66,22 +66,22 @@ class Solver:
         stream_handle(stream)
         hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
         given = on_host(A, "A")
-        system, self._x0 = as_system(given, "A", hermitian), x0
+        system, self._x0 = as_linear_operator(given, "A", hermitian), x0
         pattern = Pattern(given, system.matrix) if system.has_entries else None
         vectors = [checked_vector(b, "b", system.shape) for b in _expecting]
         vectors += [] if x0 is None else [checked_vector(x0, "x0", system.shape)]
         known_null = None if nullspace is None else Nullspace(nullspace, system.rows)
-        self._strategy = strategy = Strategy(system, pattern, known_null, method, M)
-        operators = [system, *(() if strategy.M is None else strategy.M._operators())]
+        self._chain = chain = FallbackChain(system, pattern, known_null, method, M)
+        operators = [system, *(() if chain.M is None else chain.M._operators())]
         if isinstance(device, str) and device == "auto":
             device = where_the_data_is(A, operators, vectors, expects_b=bool(_expecting))
             if device == "auto" and _once and cpu_answers_sooner(system, mode, unroll):
                 device = "cpu"
         target = choose_target(device, mode, unroll, any(operator.is_opaque for operator in operators))
-        strategy.target = replace(target, keeps_history=self._history)
-        strategy.unreported["setup"] = time.perf_counter() - started
-        self._turn, self._vectors = Turn("Solver"), Vectors()
-        strategy.attempt(0, strategy.precision(vectors, like=_expecting[0] if _expecting else None))
+        chain.target = replace(target, keeps_history=self._history)
+        chain.unreported["setup"] = time.perf_counter() - started
+        self._calls, self._vectors = CallLock("Solver"), Vectors()
+        chain.compiled(0, chain.precision(vectors, like=_expecting[0] if _expecting else None))
 
     def solve(
         self,
@@ -100,7 +100,7 @@ class Solver:
         With `out`, which may be `x0`, the solution is written there.
         """
         limits = checked_limits(rtol, atol, maxiter)
-        return self._turn.run(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
+        return self._calls.run(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
 
     def submit(
         self,
@@ -116,7 +116,7 @@ class Solver:
     ) -> Handle[Result]:
         """As `solve`, without waiting. Leave `b` and `x0` unchanged until the handle is done."""
         limits = checked_limits(rtol, atol, maxiter)
-        return self._turn.submit(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
+        return self._calls.submit(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
 
     def solve_many(
         self,
@@ -137,12 +137,12 @@ class Solver:
         def solve_all(cancellation: Cancellation) -> BatchResult:
             request = self._request(B, x0, limits, None, stream, batch=True)
             checked = None if values is None else self._checked_values(values, systems=request.b.shape[0])
-            result, tried = solve_batch(self._strategy, request, checked, cancellation)
+            result, tried = solve_batch(self._chain, request, checked, cancellation)
             if warn and tried is not None:
                 warn_of_failures(result, tried)
             return replace(result, x=as_given(request.x, B))
 
-        return self._turn.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
+        return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
 
     def update(self, A: Any = None, *, values: Any = None, args: Any = None, M: str = "refresh") -> None:
         """Changes the matrix or the operator. If the change is refused, the solver stays as it was.
@@ -160,30 +160,30 @@ class Solver:
 
         def change() -> None:
             if values is not None:
-                self._strategy.replace_values(self._checked_values(values), M, stream_handle(self._stream))
+                self._chain.replace_values(self._checked_values(values), M, stream_handle(self._stream))
             else:
-                self._strategy.replace_system(*changed_system(self._strategy.A, self._strategy.pattern, A, args), M)
+                self._chain.replace_operator(*changed_operator(self._chain.A, self._chain.pattern, A, args), M)
 
-        self._turn.call(change, changes=True)
+        self._calls.call(change, changes=True)
 
     def profile(self, b: Any, x0: Any = None, *, maxiter: int | None = None) -> Profile:
         """Solves, and returns each stage's time, count and share."""
         stopwatch, limits = Stopwatch(), checked_limits(None, None, maxiter)
-        self._turn.run(self._start(b, x0, limits, warn=False, stopwatch=stopwatch), self._abort)
+        self._calls.run(self._start(b, x0, limits, warn=False, stopwatch=stopwatch), self._abort)
         return stopwatch.profile()
 
     def explain(self) -> str:
         """The stages, the bytes that each moves, the memory held and the generated source."""
-        return self._turn.call(lambda: self._strategy.latest.explain())
+        return self._calls.call(lambda: self._chain.latest.explain())
 
     def close(self) -> None:
         """Cancels a solve that is under way, and frees the solver's memory now rather than when it is dropped."""
-        self._turn.close(self._release)
+        self._calls.close(self._release)
 
     def _release(self) -> None:
-        if "_strategy" in vars(self):
-            self._strategy.close()
-            del self._strategy, self._x0, self._vectors
+        if "_chain" in vars(self):
+            self._chain.close()
+            del self._chain, self._x0, self._vectors
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -198,23 +198,23 @@ class Solver:
         self.close()
 
     def _request(self, b: Any, x0: Any, limits: dict[str, Any], out: Any, stream: Any, batch: bool = False) -> Request:
-        strategy = self._strategy
-        b, x0, x, precision = self._vectors.checked(strategy, b, x0, out, batch)
-        defaults = {"rtol": 1e-8 if precision.working.char in "dD" else 1e-5, "maxiter": max(1000, 10 * strategy.rows)}
+        chain = self._chain
+        b, x0, x, precision = self._vectors.checked(chain, b, x0, out, batch)
+        defaults = {"rtol": 1e-8 if precision.working.char in "dD" else 1e-5, "maxiter": max(1000, 10 * chain.rows)}
         handle = stream_handle(self._stream if stream is None else stream)
         return Request(b, x0, x, precision, defaults | self._limits | limits, self._history and not batch, handle)
 
     def _checked_values(self, values: Any, systems: int | None = None) -> Vector:
-        strategy = self._strategy
-        if strategy.pattern is None or strategy.pattern.values_shape is None:
+        chain = self._chain
+        if chain.pattern is None or chain.pattern.values_shape is None:
             raise ValueError("values= needs a solver made with a dense, CSR, CSC, COO or BSR matrix: use update(A)")
-        view, shape = checked_array(values, "values"), strategy.pattern.values_shape
+        view, shape = checked_array(values, "values"), chain.pattern.values_shape
         lead = () if systems is None else (systems,)
         if view.shape not in ((*lead, *shape), (*lead, math.prod(shape))):
             raise ValueError(f"values has shape {view.shape}, and the solver's first matrix needs {(*lead, *shape)}")
-        check_fits(view.dtype, "values", strategy.dtype)
-        if strategy.target.gpu is not None and isinstance(view, DeviceArray):
-            view.check_on(strategy.target.gpu.index)
+        check_fits(view.dtype, "values", chain.dtype)
+        if chain.target.gpu is not None and isinstance(view, DeviceArray):
+            view.check_on(chain.target.gpu.index)
         return view
 
     def _start(
@@ -232,19 +232,19 @@ class Solver:
 
         def start(cancellation: Cancellation) -> Callable[[], Result]:
             started = time.perf_counter()
-            request, strategy = self._request(b, self._x0 if x0 is None else x0, limits, out, stream), self._strategy
+            request, chain = self._request(b, self._x0 if x0 is None else x0, limits, out, stream), self._chain
             request = replace(request, **hooks) if hooks else request
-            earlier_set_up = sum(strategy.unreported.values())
+            earlier_set_up = sum(chain.unreported.values())
             note_write(out)
-            finish = strategy.start(request, cancellation)
+            finish = chain.start(request, cancellation)
 
             def complete() -> Result:
-                outcomes = with_progress_bar(finish, lambda: strategy.latest) if self._progress else finish()
-                timings, strategy.unreported = strategy.unreported, {"setup": 0.0, "compile": 0.0}
+                outcomes = with_progress_bar(finish, lambda: chain.latest) if self._progress else finish()
+                timings, chain.unreported = chain.unreported, {"setup": 0.0, "compile": 0.0}
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
-                result = _result(strategy.latest, as_given(request.x, b) if out is None else out, outcomes, timings)
+                result = _result(chain.latest, as_given(request.x, b) if out is None else out, outcomes, timings)
                 if warn and not result.converged:
-                    tried = strategy.tried(len(outcomes) - 1, request.precision)
+                    tried = chain.tried(len(outcomes) - 1, request.precision)
                     warn_of_failure(result, outcomes[0].first_residual, outcomes[-1].tolerance, tried)
                 return result
 
@@ -254,13 +254,13 @@ class Solver:
 
     def _solve_watched(self, b: Any, x0: Any, watch: Callable[[Progress], None]) -> Result:
         """Returns to the host after each iteration but the last."""
-        return self._turn.run(self._start(b, x0, {}, watch=watch), self._abort)
+        return self._calls.run(self._start(b, x0, {}, watch=watch), self._abort)
 
     def _abort(self) -> None:
-        self._strategy.latest.abort()
+        self._chain.latest.abort()
 
 
-def _result(attempt: Attempt, x: Any, outcomes: list[Outcome], timings: dict[str, float]) -> Result:
+def _result(compiled: CompiledSolve, x: Any, outcomes: list[SolveOutcome], timings: dict[str, float]) -> Result:
     last, history = outcomes[-1], [part for outcome in outcomes for part in outcome.history]
     return Result(
         x=x,
@@ -270,10 +270,10 @@ def _result(attempt: Attempt, x: Any, outcomes: list[Outcome], timings: dict[str
         residual=last.residual,
         history=np.concatenate(history) if history else None,
         inconsistency=last.inconsistency,
-        method=attempt.choice.method._name,
-        preconditioner=attempt.choice.preconditioner_name,
-        mode=attempt.engine.mode,
-        device=attempt.engine.device,
+        method=compiled.candidate.method._name,
+        preconditioner=compiled.candidate.preconditioner_name,
+        mode=compiled.engine.mode,
+        device=compiled.engine.device,
         launches=sum(outcome.launches for outcome in outcomes),
         timings=timings,
         _way=(outcomes[0].first_residual, last.tolerance),

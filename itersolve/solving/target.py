@@ -8,13 +8,13 @@ from itersolve.backends.cpu.engine import CPU_MODES, CpuEngine
 from itersolve.backends.cuda.choice import cuda_engine
 from itersolve.backends.engine import Engine
 from itersolve.compiler.plan import Plan
-from itersolve.compiler.state import Trip
+from itersolve.compiler.state import LaunchOrder
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.device import Device, get_device, gpu_index, warn_if_packages_conflict, why_no_gpu
 from itersolve.modes.choice import MODES, check_mode, check_unroll, resolve_mode, why_not_on
-from itersolve.operators.function import OperatorSystem
-from itersolve.operators.linear_operator import System
+from itersolve.operators.function import MatrixFreeOperator
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.sparse.foreign import matrix_device
 
 ONE_OFF_CPU_WORK = 2e6  # below this, the CPU is done before the GPU is set up
@@ -27,10 +27,10 @@ class Target:
     unroll: int | None
     keeps_history: bool = False
 
-    def engine(self, plan: Plan, trip: Trip) -> Engine:
+    def engine(self, plan: Plan, order: LaunchOrder) -> Engine:
         if self.gpu is None:
             return CpuEngine(plan, self.mode)
-        return cuda_engine(plan, trip, self.gpu, self.mode, self.unroll)
+        return cuda_engine(plan, order, self.gpu, self.mode, self.unroll)
 
 
 def choose_target(device: Any, mode: Any, unroll: Any, host_takes_steps: bool = False) -> Target:
@@ -51,18 +51,18 @@ def choose_target(device: Any, mode: Any, unroll: Any, host_takes_steps: bool = 
     return Target(None, "persistent" if mode == "auto" else mode, unroll)
 
 
-def where_the_data_is(A: Any, operators: list[System], vectors: list[Vector], expects_b: bool) -> str:
+def where_the_data_is(A: Any, operators: list[LinearOperator], vectors: list[Vector], expects_b: bool) -> str:
     """The device that the data calls for, or "auto" if it calls for none."""
     arrays = [*vectors, *(array for operator in operators for array in operator.device_arrays)]
     indices = [array.device_index for array in arrays if isinstance(array, DeviceArray)] + [matrix_device(A)]
     if (index := next((index for index in indices if index is not None), None)) is not None:
         return f"cuda:{index}"
     # A matvec that takes NumPy arrays would fetch every vector from the GPU.
-    libraries = {o.operator._library for o in operators if isinstance(o, OperatorSystem) and o.is_opaque}
+    libraries = {o.operator._library for o in operators if isinstance(o, MatrixFreeOperator) and o.is_opaque}
     return "cpu" if "numpy" in libraries or (None in libraries and expects_b) else "auto"
 
 
-def cpu_answers_sooner(A: System, mode: Any, unroll: Any) -> bool:
+def cpu_answers_sooner(A: LinearOperator, mode: Any, unroll: Any) -> bool:
     """For one solve of host data. A Krylov method takes on the order of √n iterations."""
     asks_for_nothing = check_mode(mode) == "auto" and check_unroll(unroll) is None
     return asks_for_nothing and A.has_entries and (A.rows + A.values.size) * math.sqrt(A.rows) <= ONE_OFF_CPU_WORK

@@ -7,7 +7,7 @@ import numpy as np
 from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array, why_not_writeable
 from itersolve.gpu.libraries import check_readable, in_library_of, is_lazy_view, library_of
 from itersolve.gpu.values import view_of
-from itersolve.solving.fallback_chain import Strategy
+from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.request import Precision
 from itersolve.sparse.inputs import checked_vector
 
@@ -19,18 +19,18 @@ class Vectors:
         self._last: tuple[Any, Any, Any, Precision] | None = None
 
     def checked(
-        self, strategy: Strategy, b: Any, x0: Any, out: Any, batch: bool
+        self, chain: FallbackChain, b: Any, x0: Any, out: Any, batch: bool
     ) -> tuple[Vector, Vector | None, Vector, Precision]:
         """Views of `b` and `x0`, and of where the solution goes."""
         if (last := self._last) is not None and all(map(_is_still, last[:3], (b, x0, out))):
             return last
-        in_place, gpu = out is not None and out is x0, strategy.target.gpu
+        in_place, gpu = out is not None and out is x0, chain.target.gpu
         like = b if out is None else out
-        b = checked_vector(b, "B" if batch else "b", strategy.shape, batch)
-        x0 = None if x0 is None else checked_vector(x0, "x0", strategy.shape, batch)
+        b = checked_vector(b, "B" if batch else "b", chain.shape, batch)
+        x0 = None if x0 is None else checked_vector(x0, "x0", chain.shape, batch)
         if batch and x0 is not None and x0.shape[0] != b.shape[0]:
             raise ValueError(f"x0 has {x0.shape[0]} guesses, but B has {b.shape[0]} right-hand sides")
-        precision = strategy.precision([b] if x0 is None else [b, x0], like)
+        precision = chain.precision([b] if x0 is None else [b, x0], like)
         dtype = precision.returned
         x = new_solution(b, dtype) if out is None else _checked_out(out, b, dtype, x0 if in_place else None)
         on_device = [vector for vector in (b, x0, x) if isinstance(vector, DeviceArray)]

@@ -111,7 +111,7 @@ class Handle(Generic[T]):
 Start = Callable[[Cancellation], Callable[[], T]]
 
 
-class Turn:
+class CallLock:
     """Lets one call at a time use a solver or a loop.
 
     It takes functions, because Ctrl-C can come between a context manager's taking a lock and the block that frees it.
@@ -124,7 +124,7 @@ class Turn:
         self._in_call = self._changing = False
         self._submitted: _Ending | None = None  # not the handle, which holds its result
         self._completing: threading.Thread | None = None
-        _turns.add(self)
+        _call_locks.add(self)
 
     def run(self, start: Start[T], abort: Callable[[], None]) -> T:
         """`start` queues the work, and returns a function that waits for its outcome. `abort` follows a failure."""
@@ -227,7 +227,7 @@ class Turn:
 
 
 _unfinished: set[Handle[Any]] = set()
-_turns: weakref.WeakSet[Turn] = weakref.WeakSet()
+_call_locks: weakref.WeakSet[CallLock] = weakref.WeakSet()
 
 
 @atexit.register
@@ -245,7 +245,7 @@ def _after_fork_in_child() -> None:
         if not (handle := _unfinished.pop()).done():
             handle._error = CancelledError("the run was submitted before the fork, and goes on in the parent only")
             handle._ending.announce()
-    for turn in _turns:
+    for turn in _call_locks:
         turn._forget_other_threads()
 
 

@@ -15,9 +15,8 @@ from scipy import sparse
 
 import itersolve
 from itersolve import gallery
-from itersolve.backends.cpu import chunks, processors, writer
-from itersolve.backends.cpu import rounds as schedule
-from itersolve.backends.cpu.thread_pool import team
+from itersolve.backends.cpu import chunks, processors, rounds, writer
+from itersolve.backends.cpu.thread_pool import thread_pool
 
 SIDE = 150
 POISSON = gallery.poisson2d(SIDE)
@@ -59,7 +58,7 @@ def test_the_bits_are_the_same_for_any_threads_mode_and_rounds(case, monkeypatch
     for threads, mode in [(1, "persistent"), (2, "persistent"), (3, "plain"), (7, "persistent"), (2, "plain")]:
         monkeypatch.setenv("NUMBA_NUM_THREADS", str(threads))
         if len(results) == 3:
-            monkeypatch.setattr(schedule, "ROUND_BYTES", 200_000)
+            monkeypatch.setattr(rounds, "ROUND_BYTES", 200_000)
         solver = itersolve.Solver(A, device="cpu", mode=mode, maxiter=70, warn=False, history=True, **options)
         results.append(solver.solve(b))
         assert min(threads, 2) <= max(count for _, count in threads_by_rows(solver)) <= threads
@@ -170,7 +169,7 @@ def test_solvers_in_several_threads_share_the_workers_while_those_come_and_go():
     with ThreadPoolExecutor(4) as pool:
         futures = [pool.submit(solver.solve, B) for solver in solvers * 2]
         while not futures[-1].done():
-            team().dismiss()
+            thread_pool().dismiss()
             time.sleep(0.02)
     assert all(np.array_equal(future.result().x, expected) for future in futures)
 

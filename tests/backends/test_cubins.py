@@ -7,7 +7,7 @@ import pytest
 
 import itersolve
 from itersolve.backends.cuda.persistent.engine import write_stages
-from itersolve.backends.cuda.persistent.grid import Team
+from itersolve.backends.cuda.persistent.grid import Grid
 from itersolve.backends.cuda.persistent.kernel import kernel_source
 from itersolve.backends.cuda.shape import choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
@@ -42,7 +42,7 @@ def test_the_conformance_table(cubin, monkeypatch, method, M, dtype, storage):
 @pytest.mark.parametrize("case", [("gmres", "ssor", "complex64", "sparse")], ids=str)
 def test_persistent_kernels(cubin, monkeypatch, case):
     plan = plan_of(monkeypatch, *case)
-    source = kernel_source(write_stages(plan, Team(100, 256), H100), plan.phase("step"), H100)
+    source = kernel_source(write_stages(plan, Grid(100, 256), H100), plan.phase("step"), H100)
     assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
 
 

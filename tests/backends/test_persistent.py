@@ -7,8 +7,7 @@ import scipy.sparse as sp
 import itersolve
 from itersolve import gallery
 from itersolve.backends.cuda import choice
-from itersolve.backends.cuda.persistent import engine
-from itersolve.backends.cuda.persistent import grid as team
+from itersolve.backends.cuda.persistent import engine, grid
 from itersolve.gpu.device import get_device
 from itersolve.methods import GMRES
 from itersolve.sparse.formats import long_rows
@@ -23,8 +22,8 @@ PERSISTENT = {"mode": "persistent", "device": "cuda"}
 
 @pytest.fixture(params=["one block", "a grid"])
 def blocks(cooperative, request, monkeypatch):
-    monkeypatch.setattr(team, "ONE_BLOCK_WORK", np.inf if request.param == "one block" else 0)
-    monkeypatch.setattr(team, "BUSY_THREADS", 8 if cooperative else 1)
+    monkeypatch.setattr(grid, "ONE_BLOCK_WORK", np.inf if request.param == "one block" else 0)
+    monkeypatch.setattr(grid, "BUSY_THREADS", 8 if cooperative else 1)
     return request.param
 
 

@@ -12,7 +12,7 @@ from itersolve.backends.cpu.writer import CpuWriter
 from itersolve.backends.cuda import library
 from itersolve.backends.cuda.batch import BlockWriter
 from itersolve.backends.cuda.persistent import library as persistent_library
-from itersolve.backends.cuda.persistent.writer import TeamWriter
+from itersolve.backends.cuda.persistent.writer import PersistentWriter
 from itersolve.backends.cuda.shape import Shape
 from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.cli.report import print_message
@@ -107,16 +107,16 @@ def test_no_author_gets_a_name_of_any_frame(monkeypatch):
     """Whatever a stage's source names, other than through `Names`, belongs to its frame."""
     plans, new, in_frames = plans_of_every_kind(monkeypatch), Names.new, set()
     with monkeypatch.context() as patch:
-        patch.setattr(Names, "new", lambda self, wish, second_wish=None: new(self, f"handed_out_{wish}"))
+        patch.setattr(Names, "new", lambda self, preferred, alternative=None: new(self, f"handed_out_{preferred}"))
         for plan, stage in ((each, stage) for each in plans for stage in each.stages):
             writers = [CpuWriter(plan, stage), BlockWriter(plan, stage, Shape(64, 2, 1))]
             for lanes in (1, 4) if stage.products else (1,):
-                writers += [CudaWriter(plan, stage, Shape(64, 2, lanes)), TeamWriter(plan, stage, lanes, 32)]
+                writers += [CudaWriter(plan, stage, Shape(64, 2, lanes)), PersistentWriter(plan, stage, lanes, 32)]
             for writer in writers:
                 *routines, function = ast.parse(writer.source()).body
                 in_frames |= {routine.name for routine in routines if isinstance(routine, ast.FunctionDef)}
                 in_frames |= {argument.arg for argument in function.args.args}
                 nodes = (node for statement in function.body for node in ast.walk(statement))
                 in_frames |= {node.id for node in nodes if isinstance(node, ast.Name)}
-    assert {"multiply_diagonals", "kernel", "own_row", "dots_of_team", "combine", "lane"} <= in_frames
+    assert {"multiply_diagonals", "kernel", "own_row", "dots_of_rows", "combine", "lane"} <= in_frames
     assert available_to_authors(name for name in in_frames if not name.startswith("handed_out_")) == []

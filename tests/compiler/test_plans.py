@@ -7,8 +7,8 @@ import itersolve
 from itersolve import gallery, methods
 from itersolve.compiler.planner import make_plan
 from itersolve.compiler.reference import Reference
-from itersolve.methods.restart_loop import Cycle
-from itersolve.operators.linear_operator import System
+from itersolve.methods.restart_loop import RestartLoop
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners import AMG, Jacobi
 from itersolve.preconditioners.preconditioner import IDENTITY
 from itersolve.support import cache
@@ -19,8 +19,8 @@ N = A.shape[0]
 
 
 def program(method, scaled):
-    M = Jacobi()._set_up(System(A), A.dtype) if scaled else IDENTITY
-    return Cycle(method, System(A), M, A.dtype).program()
+    M = Jacobi()._set_up(LinearOperator(A), A.dtype) if scaled else IDENTITY
+    return RestartLoop(method, LinearOperator(A), M, A.dtype).program()
 
 
 @pytest.mark.parametrize("scaled", [False, True])

@@ -7,7 +7,7 @@ from itersolve.compiler.planner import make_plan
 from itersolve.compiler.reference import Reference
 from itersolve.solving.target import choose_target
 from itersolve.support.handles import Cancellation
-from tests.random_programs import TRIP, random_program
+from tests.random_programs import ORDER, random_program
 
 DTYPES = ("float64", "complex128", "float32", "float64", "complex64")
 
@@ -17,7 +17,7 @@ def agrees_with_numpy(seed, device, mode="auto"):
     reference = Reference(program, inputs)
     reference.run()
 
-    engine = choose_target(device, mode, 2).engine(make_plan(program), TRIP)
+    engine = choose_target(device, mode, 2).engine(make_plan(program), ORDER)
     tolerance = dict.fromkeys(("rtol", "atol"), 1000 * np.finfo(program.dtype).eps)
     with engine.active():
         engine.reset({name: value for name, value in inputs.items() if np.isscalar(value)})

@@ -49,7 +49,7 @@ def test_it_moves_during_a_solve_that_the_host_never_halts(where, terminal, caps
 
 def test_it_can_read_a_gpus_scalars(card):
     with itersolve.Solver(line(4, 9.0), method="jacobi", rtol=0.01, maxiter=9, device="cuda") as solver:
-        result, standing = solver.solve(np.ones(4)), Standing.of(solver._strategy.latest)
+        result, standing = solver.solve(np.ones(4)), Standing.of(solver._chain.latest)
     assert standing == pytest.approx((result.iterations, 9, 2, result.residual, 0.02))
 
 

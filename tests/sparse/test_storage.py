@@ -10,7 +10,7 @@ from itersolve.backends.cuda.shape import choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.compiler.nodes import Kind
 from itersolve.compiler.planner import make_plan
-from itersolve.compiler.state import Program, Trip, Variables
+from itersolve.compiler.state import LaunchOrder, Program, Variables
 from itersolve.gpu.kernels import kernel_code
 from itersolve.solving.target import choose_target
 from itersolve.sparse import bands, distinct_rows
@@ -81,7 +81,9 @@ def plan_of_products(matrix, dtype):
 
 
 def product_and_residual(matrix, b, x, device):
-    engine = choose_target(device, "plain", "auto").engine(plan_of_products(matrix, x.dtype), Trip((), "multiply", ()))
+    engine = choose_target(device, "plain", "auto").engine(
+        plan_of_products(matrix, x.dtype), LaunchOrder((), "multiply", ())
+    )
     y, r = np.empty_like(b), np.empty_like(b)
     with engine.active():
         engine.reset({})

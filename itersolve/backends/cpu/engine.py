@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from itersolve.backends.cpu.chunks import chunks_of, threads_of
 from itersolve.backends.cpu.memory import staggered_zeros
 from itersolve.backends.cpu.native import load_function
-from itersolve.backends.cpu.rounds import CompiledStage, Schedule
+from itersolve.backends.cpu.rounds import CompiledStage, RoundTable
 from itersolve.backends.cpu.writer import CpuWriter
 from itersolve.backends.engine import Engine, Inputs, compiling
 from itersolve.compiler.plan import PHASE_WORD, Plan
@@ -41,7 +41,7 @@ class CpuEngine(Engine):
         partial_sums = max((writer.chunks.number * writer.partial_sums for writer in writers), default=0)
         self._arrays["partials"] = np.zeros(partial_sums)
         self._threads = threads_of([writer.stage for writer in self.writers])
-        self._schedule = Schedule(plan, self.words, {writer.stage: self._compile(writer) for writer in self.writers})
+        self._rounds = RoundTable(plan, self.words, {writer.stage: self._compile(writer) for writer in self.writers})
 
     def _compile(self, writer: StageWriter) -> CompiledStage:
         with compiling(writer):
@@ -63,14 +63,14 @@ class CpuEngine(Engine):
 
     def complete(self, cancellation: Cancellation) -> int:
         if self.mode == "persistent" and self._stopwatch is None:
-            return self._schedule.run_program(cancellation)
+            return self._rounds.run_program(cancellation)
         launches, stopwatch, sections = 0, self._stopwatch, list(self.plan.sections.values())
         while phase := int(self.words[PHASE_WORD]):
             for stage in sections[phase - 1]:
                 if self.words[PHASE_WORD] == phase:
                     started = time.perf_counter()
                     if stage in self._threads:
-                        self._schedule.run_stage(stage, cancellation)
+                        self._rounds.run_stage(stage, cancellation)
                     else:
                         cancellation.check()
                         self._run_opaque(stage)

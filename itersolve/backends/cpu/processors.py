@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-MOST_THREADS = 64  # memory is saturated well before, and the leader visits every seat in each round
+MOST_THREADS = 64  # memory is saturated well before, and the leader visits every slot in each round
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from itersolve.backends.cpu import layout as at
 from itersolve.backends.cpu.chunks import chunks_of, cost_of
 from itersolve.backends.cpu.native import NativeFunction, load_runtime
-from itersolve.backends.cpu.thread_pool import team
+from itersolve.backends.cpu.thread_pool import thread_pool
 from itersolve.compiler.plan import PHASE_WORD, Plan, Stage
 from itersolve.support.handles import Cancellation
 
@@ -24,11 +24,11 @@ class CompiledStage(NamedTuple):
     threads: int
 
 
-class Schedule:
+class RoundTable:
     def __init__(self, plan: Plan, scalars: NDArray[np.int64], stages: dict[Stage, CompiledStage]) -> None:
-        self._scalars, self._stages, self._lead, self._team = scalars, stages, load_runtime("lead").call, team()
+        self._scalars, self._stages, self._lead, self._pool = scalars, stages, load_runtime("lead").call, thread_pool()
         self._threads = max((stage.threads for stage in stages.values()), default=1)
-        self._team.grow_to(self._threads)
+        self._pool.grow_to(self._threads)
         rounds: list[list[int]] = []
         firsts: dict[Stage, int] = {}
         for stage in plan.stages:
@@ -40,7 +40,7 @@ class Schedule:
         phases = [self._positions[section[0]] for section in plan.sections.values()]
         self._words = np.array([0] * at.PHASES + phases + [address + self._rounds.nbytes], np.int64)
         self._words[[at.SCALARS, at.LEADER_TIME]] = scalars.ctypes.data, self._time.ctypes.data
-        self._words[at.TEAM], self._address = self._team.address, self._words.ctypes.data
+        self._words[at.POOL], self._address = self._pool.address, self._words.ctypes.data
 
     def run_program(self, cancellation: Cancellation) -> int:
         """From the start of the current section until it halts. Returns the number of slices."""
@@ -57,7 +57,7 @@ class Schedule:
 
     def _run_slice(self, cancellation: Cancellation) -> None:
         cancellation.check()
-        self._team.grow_to(self._threads)  # a fork ends the workers
+        self._pool.grow_to(self._threads)  # a fork ends the workers
         self._lead(self._address)
 
 

@@ -17,9 +17,9 @@ from itersolve.backends.cpu.processors import MOST_THREADS
 from itersolve.support.interrupts import Once, uninterrupted
 
 
-class Team:
+class ThreadPool:
     def __init__(self) -> None:
-        self._words = staggered_zeros((1 + MOST_THREADS) * at.SEAT_WORDS, np.dtype(np.int64))
+        self._words = staggered_zeros((1 + MOST_THREADS) * at.SLOT_WORDS, np.dtype(np.int64))
         self.address: int = self._words.ctypes.data
         self._start_afresh()
         atexit.register(self.dismiss)
@@ -30,12 +30,12 @@ class Team:
         self._lock = threading.RLock()  # a signal handler may fork
         self._workers: list[tuple[threading.Thread, NDArray[np.int64]]] = []
         self._size = 1  # with the leader
-        self._words[at.TAKEN] = self._words[at.SEAT_WORDS :] = 0
+        self._words[at.TAKEN] = self._words[at.SLOT_WORDS :] = 0
         for word, function in _system_functions().items():
             self._words[word] = ctypes.cast(function, ctypes.c_void_p).value or 0
 
     def grow_to(self, threads: int) -> None:
-        """A seat without a worker is harmless: the others take its chunks."""
+        """A slot without a worker is harmless: the others take its chunks."""
         if threads <= self._size:
             return
         work = load_runtime("work")
@@ -45,9 +45,9 @@ class Team:
             self._words[at.LEAVING] = 0
             while self._size < threads:
                 self._size += 1
-                seat = self._words[self._size * at.SEAT_WORDS :]
-                seat[at.LOCK] = seat[at.LOCK] or _held_lock()
-                words = np.array([self.address, seat.ctypes.data], np.int64)
+                slot = self._words[self._size * at.SLOT_WORDS :]
+                slot[at.LOCK] = slot[at.LOCK] or _held_lock()
+                words = np.array([self.address, slot.ctypes.data], np.int64)
                 thread = threading.Thread(target=work.call, args=(words.ctypes,), name="itersolve worker", daemon=True)
                 self._workers.append((thread, words))
                 try:
@@ -67,8 +67,8 @@ class Team:
 
 
 @Once
-def team() -> Team:
-    return Team()
+def thread_pool() -> ThreadPool:
+    return ThreadPool()
 
 
 def _system_functions() -> dict[int, Any]:

@@ -91,7 +91,7 @@ class Batch:
                 "@jit\n" + writer.source().replace(f"def {writer.stage.section}(", f"def stage{number}(", 1)
             )
             calls += [
-                f"if whole[{PHASE_WORD}] == {writer.stage.phase}:",
+                f"if integers[{PHASE_WORD}] == {writer.stage.phase}:",
                 f"    stage{number}({', '.join(map(self._name_of, writer.parameters))})",
                 "    cuda.syncthreads()",
             ]
@@ -108,13 +108,13 @@ class Batch:
                 offset = "0"
             pointers.append(f"{name} = shift(all_{name}, {offset})")
         named = {name: self._memory[Copy(buffer, 0)][0] for name, buffer in plan.vectors.items() if "." not in name}
-        named |= {"whole": self._memory["scalars", "whole"][0]}
+        named |= {"integers": self._memory["scalars", "integers"][0]}
         self._sizes.append(plan.vectors["b"].length)
         system = [
             *pointers,
             *(f"{name} = {value}" for name, value in named.items()),
             "sections = 0",
-            f"while whole[{PHASE_WORD}] != 0:",
+            f"while integers[{PHASE_WORD}] != 0:",
             *indent(calls),
             "    sections += 1",
             "    if sections % 1024 == 0 and cuda.syncthreads_or(int32(cuda.threadIdx.x == 0 and cancel[0] != 0)):",

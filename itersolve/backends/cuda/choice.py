@@ -4,7 +4,7 @@ from itersolve.backends.cuda.engine import CudaEngine
 from itersolve.backends.cuda.persistent.engine import PersistentEngine, why_not_persistent
 from itersolve.backends.cuda.staged import StagedEngine
 from itersolve.compiler.plan import Plan, Stage
-from itersolve.compiler.state import Trip
+from itersolve.compiler.state import LaunchOrder
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.device import Device
 from itersolve.modes.choice import resolve_mode, why_not_on
@@ -14,18 +14,18 @@ MOST_LOADS = 16_000  # in a stage, for each multiprocessor
 LONGEST_BASIS = 64  # each block has its own copy of GMRES's triangle, which grows as the square of this
 
 
-def cuda_engine(plan: Plan, trip: Trip, device: Device, mode: str, unroll: int | None) -> CudaEngine:
+def cuda_engine(plan: Plan, order: LaunchOrder, device: Device, mode: str, unroll: int | None) -> CudaEngine:
     """An `unroll` asks for a graph."""
-    if mode == "persistent" or (mode == "auto" and unroll is None and _persistent_wins(plan, trip, device)):
-        if (reason := why_not_persistent(plan, trip, device)) is None:
-            return PersistentEngine(plan, trip, device)
+    if mode == "persistent" or (mode == "auto" and unroll is None and _persistent_wins(plan, order, device)):
+        if (reason := why_not_persistent(plan, order, device)) is None:
+            return PersistentEngine(plan, order, device)
         if mode == "persistent":
             raise UnsuitableMode(f"mode 'persistent' cannot run this solve: {reason}. Use mode='auto'")
-    return StagedEngine(plan, trip, device, resolve_mode(device, mode), unroll)
+    return StagedEngine(plan, order, device, resolve_mode(device, mode), unroll)
 
 
-def _persistent_wins(plan: Plan, trip: Trip, device: Device) -> bool:
-    iteration = plan.sections[trip.body]
+def _persistent_wins(plan: Plan, order: LaunchOrder, device: Device) -> bool:
+    iteration = plan.sections[order.body]
     small = max(map(_loads, iteration)) <= MOST_LOADS * device.multiprocessors
     small &= all(node.detail.size <= LONGEST_BASIS for s in iteration for node in s.sums if node.op == "dots")
     return small and len(iteration) <= MOST_STAGES and why_not_on(device, "persistent") is None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from itersolve.backends.engine import Engine, Inputs, compiling
 from itersolve.compiler.plan import PHASE_WORD, Plan
 from itersolve.compiler.stage_writer import Copy, StageWriter
-from itersolve.compiler.state import Trip
+from itersolve.compiler.state import LaunchOrder
 from itersolve.errors import Error
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.copier import Copier
@@ -27,7 +27,7 @@ from itersolve.support.profiles import Stopwatch
 
 
 class CudaEngine(Engine):
-    def __init__(self, plan: Plan, trip: Trip, device: Device, mode: str) -> None:
+    def __init__(self, plan: Plan, order: LaunchOrder, device: Device, mode: str) -> None:
         super().__init__(plan)
         self._gpu, self.device, self.mode = device, str(device), mode
         self.writers = self._write_stages(plan)
@@ -38,8 +38,8 @@ class CudaEngine(Engine):
             self.stream = held.enter_context(Stream(device))
             self._copy_in, self._copy_out = Copier(self.stream), Copier(self.stream)
             signals = self._allocate(self._load_kernels())
-            order = tuple(map(plan.phase, trip.before)), plan.phase(trip.body), tuple(map(plan.phase, trip.after))
-            schedule = Schedule({}, *order, self._addresses["scalars"] + 8 * PHASE_WORD, signals, trip.period)
+            phases = tuple(map(plan.phase, order.before)), plan.phase(order.body), tuple(map(plan.phase, order.after))
+            schedule = Schedule({}, *phases, self._addresses["scalars"] + 8 * PHASE_WORD, signals, order.period)
             self._mode = self._running = self._build_mode(schedule)
             held.callback(self._mode.close)
             self.stream.wait("copying the matrix to the device")

@@ -10,7 +10,7 @@ from itersolve.backends.cuda.shape import choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.compiler.plan import Plan
 from itersolve.compiler.stage_writer import StageWriter
-from itersolve.compiler.state import Trip
+from itersolve.compiler.state import LaunchOrder
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import Launch
@@ -27,9 +27,9 @@ _BYTES_A_TRIP = 10**11  # the device looks for Ctrl-C once a trip, so an automat
 class StagedEngine(CudaEngine):
     writers: Sequence[CudaWriter]
 
-    def __init__(self, plan: Plan, trip: Trip, device: Device, mode: str, unroll: int | None) -> None:
+    def __init__(self, plan: Plan, order: LaunchOrder, device: Device, mode: str, unroll: int | None) -> None:
         self._unroll = unroll
-        super().__init__(plan, trip, device, mode)
+        super().__init__(plan, order, device, mode)
         self.unrolls = () if mode == "plain" else self._mode.unrolls
 
     def _write_stages(self, plan: Plan) -> list[CudaWriter]:

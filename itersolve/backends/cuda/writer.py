@@ -102,7 +102,7 @@ class CudaWriter(RowsWriter):
         return KernelSource(self.stage.section, self.source(), signature, LIBRARY, (self.shape.block, 1))
 
     def source(self) -> str:
-        body = [f"if whole[{PHASE_WORD}] != phase:", "    return", *self._rows()]
+        body = [f"if integers[{PHASE_WORD}] != phase:", "    return", *self._rows()]
         if self.stage.has_epilogue:
             body += [*self.late_loads, *self._join_blocks(), *self.epilogue]
         return self.module(", ".join(parameter.name for parameter in self.parameters), body)

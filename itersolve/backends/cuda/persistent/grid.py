@@ -19,7 +19,7 @@ _ROWS_A_SECTOR = 4
 _LEAST_ROW_WORK = 5  # as a 2-D stencil: diagonals and row functions give 1 as their rows' length, whatever it is
 
 
-class Team(NamedTuple):
+class Grid(NamedTuple):
     blocks: int
     threads: int
 
@@ -38,9 +38,9 @@ class Team(NamedTuple):
         return choose_lanes(stage, device, spare_lanes, ENTRIES_A_LANE)
 
 
-def choose_team(iteration: list[Stage], device: Device) -> Team:
+def choose_grid(iteration: list[Stage], device: Device) -> Grid:
     """At most one block a multiprocessor: any kernel that can be launched at all then fits on the card at once."""
-    most = Team(min(device.multiprocessors, BLOCKS_A_LANE * device.warp_size), most_threads(device))
+    most = Grid(min(device.multiprocessors, BLOCKS_A_LANE * device.warp_size), most_threads(device))
     if max(map(_work, iteration)) <= ONE_BLOCK_WORK:
         most = most._replace(blocks=1)
     busy = [(stage.length, most.lanes(stage, device)) for stage in iteration]
@@ -48,7 +48,7 @@ def choose_team(iteration: list[Stage], device: Device) -> Team:
     threads = max(FEWEST_THREADS, *(most._replace(blocks=blocks).share(length) * lanes for length, lanes in busy))
     if any(node.op == "dots" for stage in iteration for node in stage.sums):
         threads = most.threads  # a warp for each vector of the basis
-    return Team(blocks, min(most.threads, threads + -threads % device.warp_size))
+    return Grid(blocks, min(most.threads, threads + -threads % device.warp_size))
 
 
 def _work(stage: Stage) -> float:

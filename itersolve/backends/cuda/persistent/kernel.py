@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Sequence
 
 from itersolve.backends.cuda.persistent.grid import most_threads
-from itersolve.backends.cuda.persistent.library import ARRIVALS, LIBRARY, MEETING
+from itersolve.backends.cuda.persistent.library import ARRIVALS, GENERATION, LIBRARY
 from itersolve.backends.cuda.persistent.table import COUNT, HEADER, KIND, MOVE_WORDS, NEXT, TIME
-from itersolve.backends.cuda.persistent.writer import STAGE_PARAMETERS, TeamWriter, padded
+from itersolve.backends.cuda.persistent.writer import STAGE_PARAMETERS, PersistentWriter, padded
 from itersolve.compiler.nodes import INT
 from itersolve.compiler.plan import PHASE_WORD
 from itersolve.gpu.device import Device
@@ -19,41 +19,41 @@ PARAMETERS = (
     "scalar_words",
     "mirror",  # of the scalars, in mapped memory
     "flag",
-    "board",
+    "barrier_memory",
     "body",  # the phase during which vectors stay in shared memory
     "slice_length",  # in nanoseconds
     "report",  # where a profile's table goes, or 0
 )
 
-# The blocks must meet to agree that the slice is over, so they look at the clock seldom. The gaps between looks grow
-# while the next is sure to come within the slice. Each thread votes, and one vote for "over" outweighs all others.
+# The blocks need a barrier to agree that the slice is over, so they look at the clock seldom. The gaps between looks
+# grow while the next is sure to come within the slice. Each thread votes, and one vote for "over" outweighs all others.
 _FIRST_LOOK, _GROWTH, _OVER = 3, 8, 1 << 20
 
 _TEXT = f"""\
 def persistent({", ".join(PARAMETERS)}):
     dynamic = cuda.shared.array(0, int64)
-    memory, whole, real = address_of(dynamic), in_shared(dynamic, int64), in_shared(dynamic, float64)
-    table = shift(whole, scalar_words)
+    memory, integers, reals = address_of(dynamic), in_shared(dynamic, int64), in_shared(dynamic, float64)
+    table = shift(integers, scalar_words)
     sums = in_shared(cuda.shared.array({{sums}}, float64), float64)
     parts = in_shared(cuda.shared.array({{parts}}, float64), float64)
-    team = in_shared(cuda.shared.array(2, int64), int64)
+    barrier = in_shared(cuda.shared.array(2, int64), int64)
     k, given = int64(cuda.threadIdx.x), pointer(tables, int64)
     while k < table_words:
         table[k] = given[k] + given[table_words + k] * memory + given[given[2 * table_words + k] + cuda.blockIdx.x]
         k += cuda.blockDim.x
     copy_words(memory, scalars, 8 * scalar_words)
     if cuda.threadIdx.x == 0:
-        team[{ARRIVALS}], team[{MEETING}] = board, arrivals(board) // cuda.gridDim.x + 1
+        barrier[{ARRIVALS}], barrier[{GENERATION}] = barrier_memory, arrivals(barrier_memory) // cuda.gridDim.x + 1
     cuda.syncthreads()
     started = before = nanoseconds()
     resident, sections, next_look, gap = False, 0, {_FIRST_LOOK}, 1
     while True:
-        phase = whole[{PHASE_WORD}]
+        phase = integers[{PHASE_WORD}]
         if sections == next_look:
             elapsed = nanoseconds() - started
             vote = {_OVER} * (elapsed > slice_length) + ({_GROWTH} * elapsed > slice_length)
             give_sums(parts, 0, float64(vote), {{warp}})
-            meet(sums, parts, 1, team)
+            sum_grid(sums, parts, 1, barrier)
             phase = select(sums[0] >= {_OVER}, 0, phase)
             gap = select(sums[0] == 0, {_GROWTH - 1} * sections, gap)
             next_look += gap
@@ -65,11 +65,11 @@ def persistent({", ".join(PARAMETERS)}):
                 else:
                     copy_words(table[at], table[at + 1], table[at + 3])
                 at += {MOVE_WORDS}
-            collect(sums, 0, team)
+            grid_barrier(sums, 0, barrier)
         if phase == 0:
             break
         at = table[phase]
-        while (at != 0) & (whole[{PHASE_WORD}] == phase):
+        while (at != 0) & (integers[{PHASE_WORD}] == phase):
             kind, arguments = table[at + {KIND}], shift(table, at + {HEADER})
 {{calls}}
             cuda.syncthreads()
@@ -86,26 +86,26 @@ def persistent({", ".join(PARAMETERS)}):
         copy_words(mirror, memory, 8 * scalar_words)
         copy_words(report, memory + 8 * scalar_words, 8 * table_words * (report != 0))
         if cuda.threadIdx.x == 0:
-            pointer(flag, int64)[0] = whole[{PHASE_WORD}]
+            pointer(flag, int64)[0] = integers[{PHASE_WORD}]
 """
 
 
-def kinds_of_stage(writers: Sequence[TeamWriter], body: int) -> dict[str, int]:
+def kinds_of_stage(writers: Sequence[PersistentWriter], body: int) -> dict[str, int]:
     """Numbers each different source. Those of an iteration come first, and are found soonest."""
     ordered = sorted(writers, key=lambda writer: writer.stage.phase != body)
     return {source: kind for kind, source in enumerate(dict.fromkeys(writer.definition("stage") for writer in ordered))}
 
 
-def _most_sums(writers: Sequence[TeamWriter]) -> int:
+def _most_sums(writers: Sequence[PersistentWriter]) -> int:
     return padded(max(len(writer.accumulators) for writer in writers))
 
 
-def static_shared_bytes(writers: Sequence[TeamWriter], device: Device) -> int:
-    """For `sums`, `parts` and `team`."""
+def static_shared_bytes(writers: Sequence[PersistentWriter], device: Device) -> int:
+    """For `sums`, `parts` and `barrier`."""
     return 8 * (_most_sums(writers) * (1 + device.warp_size) + 2)
 
 
-def kernel_source(writers: Sequence[TeamWriter], body: int, device: Device) -> KernelSource:
+def kernel_source(writers: Sequence[PersistentWriter], body: int, device: Device) -> KernelSource:
     kinds = kinds_of_stage(writers, body)
     functions = [source.replace("def stage(", f"@jit\ndef stage{kind}(") for source, kind in kinds.items()]
     calls = "\n".join(f"{'elif' if k else 'if'} kind == {k}:\n    stage{k}({STAGE_PARAMETERS})" for k in kinds.values())

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.backends.cuda.persistent.grid import Team
-from itersolve.backends.cuda.persistent.writer import TeamWriter
+from itersolve.backends.cuda.persistent.grid import Grid
+from itersolve.backends.cuda.persistent.writer import PersistentWriter
 from itersolve.compiler.plan import Buffer, Stage
 from itersolve.compiler.stage_writer import Copy, Parameter
 from itersolve.compiler.workspace import Basis, Workspace
@@ -35,25 +35,25 @@ class Resident:
         return most + -most % _ALIGNMENT
 
 
-def private_bytes(workspace: Workspace, team: Team) -> int:
+def private_bytes(workspace: Workspace, grid: Grid) -> int:
     """Each block has its own rows of a basis, and its own copy of any other workspace."""
     if isinstance(workspace, Basis):
-        return workspace.capacity * team.share(workspace.length) * workspace.dtype.itemsize
+        return workspace.capacity * grid.share(workspace.length) * workspace.dtype.itemsize
     return workspace.nbytes
 
 
-def choose_residents(iteration: Sequence[TeamWriter], team: Team, start: int, end: int) -> list[Resident]:
+def choose_residents(iteration: Sequence[PersistentWriter], grid: Grid, start: int, end: int) -> list[Resident]:
     """Lays parts out between two offsets: first those that save the most traffic for their size."""
-    exchanged = set() if team.blocks == 1 else {b for writer in iteration for b in _exchanged(writer.stage)}
+    exchanged = set() if grid.blocks == 1 else {b for writer in iteration for b in _exchanged(writer.stage)}
     written = {place.buffer for writer in iteration for place in writer.stage.writes}
     parts: dict[Any, Resident] = {}
     for writer in iteration:
-        known = _known_ranges(writer.stage, team)
+        known = _known_ranges(writer.stage, grid)
         for parameter in writer.arguments:
             source = parameter.source
             if isinstance(source, Copy) and source.buffer in exchanged:
                 continue
-            if (ranges := _byte_ranges(parameter, team, known)) is not None:
+            if (ranges := _byte_ranges(parameter, grid, known)) is not None:
                 key = id(source) if isinstance(source, np.ndarray) else source, ranges[0].tobytes(), ranges[1].tobytes()
                 changes = isinstance(source, Workspace) or (isinstance(source, Copy) and source.buffer in written)
                 parts.setdefault(key, Resident(source, *ranges, changes)).uses.append((writer.stage, parameter.name))
@@ -73,16 +73,16 @@ def _exchanged(stage: Stage) -> Iterator[Buffer]:
         yield from (place.buffer for place in stage.writes)
 
 
-def _known_ranges(stage: Stage, team: Team) -> dict[int, Ranges]:
+def _known_ranges(stage: Stage, grid: Grid) -> dict[int, Ranges]:
     """The entries that each block reads, by the constant array's identity."""
-    rows = team.rows(stage.length)
+    rows = grid.rows(stage.length)
     used: list[tuple[Any, Any, Any]] = [part for matrix in stage.matrices for part in matrix.parts(*rows)]
     used += [(node.detail, *rows) for node in stage.operands]
     for node in stage.products:
         if node.op == "sweep":
             used += [(node.detail.rows, *rows), (node.detail.weights, *rows)]
         if node.args[0].op == "operand":
-            used.append((node.args[0].detail, *_whole(node.args[0].detail.size, team)))
+            used.append((node.args[0].detail, *_whole(node.args[0].detail.size, grid)))
     known: dict[int, Ranges] = {}
     for array, first, last in used:
         earlier = known.get(id(array), (first, last))
@@ -90,19 +90,19 @@ def _known_ranges(stage: Stage, team: Team) -> dict[int, Ranges]:
     return known
 
 
-def _whole(size: int, team: Team) -> Ranges:
-    return np.zeros(team.blocks, np.int64), np.full(team.blocks, size, np.int64)
+def _whole(size: int, grid: Grid) -> Ranges:
+    return np.zeros(grid.blocks, np.int64), np.full(grid.blocks, size, np.int64)
 
 
-def _byte_ranges(parameter: Parameter, team: Team, known: dict[int, Ranges]) -> Ranges | None:
+def _byte_ranges(parameter: Parameter, grid: Grid, known: dict[int, Ranges]) -> Ranges | None:
     source = parameter.source
     if isinstance(source, Workspace):
-        bounds = private_bytes(source, team) * np.arange(team.blocks + 1, dtype=np.int64)
+        bounds = private_bytes(source, grid) * np.arange(grid.blocks + 1, dtype=np.int64)
         return bounds[:-1], bounds[1:]
     if isinstance(source, Copy):
-        first, last = team.rows(source.buffer.length)
-    elif isinstance(source, np.ndarray) and (id(source) in known or source.nbytes <= _SMALL or team.blocks == 1):
-        first, last = known.get(id(source)) or _whole(source.size, team)
+        first, last = grid.rows(source.buffer.length)
+    elif isinstance(source, np.ndarray) and (id(source) in known or source.nbytes <= _SMALL or grid.blocks == 1):
+        first, last = known.get(id(source)) or _whole(source.size, grid)
     else:
         return None
     first, last = (parameter.dtype.itemsize * bound.astype(np.int64) for bound in (first, last))

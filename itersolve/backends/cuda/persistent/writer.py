@@ -9,7 +9,7 @@ from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.stage_writer import Parameter, function, indent, unpacked
 from itersolve.compiler.workspace import Workspace
 
-STAGE_PARAMETERS = "arguments, whole, real, sums, parts, team"
+STAGE_PARAMETERS = "arguments, integers, reals, sums, parts, barrier"
 
 
 def padded(sums: int) -> int:
@@ -17,7 +17,7 @@ def padded(sums: int) -> int:
     return 1 << max(sums - 1, 0).bit_length()
 
 
-class TeamWriter(RowsWriter):
+class PersistentWriter(RowsWriter):
     """Here `n` is the most rows that a block has: each block keeps its own part of a basis."""
 
     last_row = "last_row"
@@ -30,7 +30,7 @@ class TeamWriter(RowsWriter):
     @property
     def arguments(self) -> list[Parameter]:
         """What follows the block's range of rows in its table."""
-        return [parameter for parameter in self.parameters if parameter.name not in ("phase", "whole", "real")]
+        return [parameter for parameter in self.parameters if parameter.name not in ("phase", "integers", "reals")]
 
     def source(self) -> str:
         return self.module(STAGE_PARAMETERS, self._body())
@@ -44,9 +44,9 @@ class TeamWriter(RowsWriter):
         body += self._rows()
         body += self._give_sums()
         if self.accumulators:
-            body.append(f"meet(sums, parts, {len(self.accumulators)}, team)")
-        elif not self.stage.sums:  # the inner products with a basis have met already
-            body.append("collect(sums, 0, team)")
+            body.append(f"sum_grid(sums, parts, {len(self.accumulators)}, barrier)")
+        elif not self.stage.sums:  # the inner products with a basis have passed a barrier already
+            body.append("grid_barrier(sums, 0, barrier)")
         if self.stage.has_epilogue:
             body += [*self._in_one_thread(), *self.late_loads, *self.epilogue]
         return body
@@ -69,7 +69,7 @@ class TeamWriter(RowsWriter):
         parts, zero = coefficients.dtype.itemsize // 8, literal(0, coefficients.dtype)
         self.partial_sums = coefficients.nbytes // 8
         self.after_rows.append(
-            f"dots_of_team({totals}, {parts}, {basis}, n, {vector}, {count}, (first_row, last_row), team, {zero})"
+            f"dots_of_rows({totals}, {parts}, {basis}, n, {vector}, {count}, (first_row, last_row), barrier, {zero})"
         )
 
     def log_line(self, log: str, position: Node, value: Node) -> list[str]:
