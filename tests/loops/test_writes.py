@@ -1,7 +1,9 @@
 """Which arrays a kernel writes, and the refusal of those that cannot take it."""
 
+import cmath
 import copy
 import gc
+import math
 import pickle
 import weakref
 from collections import namedtuple
@@ -10,7 +12,7 @@ import numpy as np
 import pytest
 
 pytest.importorskip("numba_cuda")
-from numba import cuda
+from numba import cuda, float32, literal_unroll
 
 import itersolve
 from itersolve.gpu.device import get_device
@@ -69,6 +71,87 @@ def through_tuples(a, b):
 def test_only_the_array_that_is_written_is_found(kernel):
     writes = kernel_writes(cuda.jit(kernel), ("a", "b"), {"a": 2, "b": 2})
     assert writes.certain == writes.possible == {"a"}
+
+
+@cuda.jit(device=True)
+def put_second(i, *arrays):
+    arrays[1][i, 0] = arrays[0][i, 0]
+
+
+@cuda.jit(device=True)
+def put_at(source, target, i=0):
+    target[i, i] = source[i, i]
+
+
+def writes_of(body):
+    """Of a kernel with that body, and the 2-D arrays a and b."""
+    namespace = {"cmath": cmath, "math": math, "float32": float32, "literal_unroll": literal_unroll, **globals()}
+    namespace |= {"grid": cuda.grid, "atomic": cuda.atomic, "REST": slice(1, None), "foreign": lambda *args: None}
+    exec("def kernel(a, b):\n    " + body.replace("\n", "\n    "), namespace)
+    return kernel_writes(cuda.jit(namespace["kernel"]), ("a", "b"), {"a": 2, "b": 2})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "def put(i): a[i, 0] = b[i, 0]\nput(cuda.grid(1))",
+        "def put(to, source): to[0] = source[0]\nput(a[0], b[0])",
+        "def outer(i):\n    def inner(): a[i, 0] = b[i, 0]\n    inner()\nouter(0)",
+        "row = a[0, ...]; row[0] = b[0, 0]",
+        "a[None, 0][0][0] = b[0, 0]",
+        "a[None][0, 0][0] = b[0, 0]",
+        "a[0, REST][0] = b[0, 0]",
+        "a[0]['field'][0][0] = a[0].other[0][0] = b[0, 0]",
+        "p = cuda.grid(2); s = b[p]; p = 0; a[p][0] = s",
+        "put_second(0, b, a)",
+        "put_second(*(0, b), a)",
+        "pair = b, a; put_at(*pair)",
+        "put_at(target=a, source=b)",
+        "(b, a)[1:][0][0, 0] = 1",
+        "pair = (b,); both = pair + (a,); both[-1][0, 0] = 1",
+        "Pair(b, a).second[0, 0] = 1",
+        "a.reshape(1, 1, 1)[0][0][0] = b.ravel()[0]",
+        "for i, row in enumerate(b): a[i, 0] = row[0]",
+        "for to, source in zip(a, b): to[0] = source[0]",
+        "for each in literal_unroll((a, a.T)): each[0, 0] = b[0, 0]",
+        "atomic.add(a, (0, 0), b[0, 0])",
+        "p = cuda.grid(2); a[p] = math.sqrt(b[p])",
+        "p = cuda.grid(2); a[p] = b[p].conjugate()",
+        "p = grid(2); s = b[p]; s += 1; a[p] = foreign(b[p])",
+        "i, j = cuda.grid(2); a[i, j] = foreign(b[i, j], b[0, 0], b[cuda.threadIdx.x, -1])",
+        "p = b.shape; a[p] = cmath.exp(b[p]) + np.float32(b[p]) + float32(b[p]) + complex(b[p])",
+        "a[0, 0] = b.sum() + b[0].max() + np.sum(b) + np.dot(b[0], b[1]) + b[0].dot(b[1])",
+        "a[0, :] = b[0, :] + np.sin(b[1])",
+        "local = cuda.local.array(2, float32); local[:] = b[0]; a[0, 0] = local[0]",
+    ],
+)
+def test_a_write_is_followed_and_a_read_is_not_taken_for_one(body):
+    writes = writes_of(body)
+    assert writes.certain == writes.possible == {"a"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[a][0][0, 0] = b[0, 0]",
+        "{0: a}[0][0, 0] = b[0, 0]",
+        "held = [None]; held[0] = a; held[0][0, 0] = b[0, 0]",
+        "def put(): a[0, 0] = 1\nforeign(put)",
+        "foreign(*a)",
+        "a.fill(b[0, 0])",
+        "foreign(a.ctypes.data)",
+        "row = a[0]; row += b[0]",
+        "np.add(b, b, a)",
+        "b.sum(0, out=a[0])",
+        "((a,) * 2)[1][0, 0] = 1",
+        "(a, a)[b.ndim :][0][0, 0] = 1",
+        "t = (a,)\nwhile b[0, 0]: t = (t,)",
+        "t = (a,)\nwhile b[0, 0]: t += t",
+        "yield a",
+    ],
+)
+def test_what_cannot_be_followed_may_be_written(body):
+    assert writes_of(body).possible == {"a"}
 
 
 def test_tuples_choices_and_code_that_cannot_be_read():
