@@ -1,5 +1,6 @@
 """Calls a user's `f(x, out)`, and sees to it that the product ends up in `out`."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -20,17 +21,21 @@ class Matvec:
 
     What it returns does not tell which: one that writes may return anything, such as a work array. So `out` is marked
     beforehand. On a GPU that takes two copies through the host, so there it is done only until the answer is known.
+
+    One that writes and also returns other values may be using `out` as scratch. Nothing can tell, so it gets a warning.
     """
 
     def __init__(self, function: Callable[[Any, Any], object]) -> None:
         self._function = function
         self._writes_on_device: bool | None = None
+        self._has_warned = False
+        self._has_compared_on_device = False
 
     def __call__(self, x: Any, out: Any) -> None:
         """The arrays are NumPy's, or compact ones of a GPU library."""
         on_device = not isinstance(out, np.ndarray)
         if on_device and self._writes_on_device:
-            self._function(x, out)
+            self._warn_of_two_products(x, out, self._function(x, out))
             return
         target: Vector = DeviceArray(out, "out") if on_device else out
         must_look = not on_device or self._writes_on_device is None
@@ -38,6 +43,7 @@ class Matvec:
             _set(target, np.broadcast_to(_mark(target.dtype), target.shape))
         returned = self._function(x, out)
         if must_look and _is_written(as_host(target)):
+            self._warn_of_two_products(x, out, returned)
             writes = True
         elif returned is not out and (product := _as_array(returned)) is not None:
             _set(target, _checked(product, target))
@@ -52,6 +58,22 @@ class Matvec:
             )
         if on_device:
             self._writes_on_device = writes
+
+    def _warn_of_two_products(self, x: Any, out: Any, returned: object) -> None:
+        on_device = not isinstance(out, np.ndarray)
+        if returned is None or returned is out or self._has_warned or (on_device and self._has_compared_on_device):
+            return
+        if _is_another_product(returned, DeviceArray(out, "out") if on_device else out):
+            self._has_warned = True
+            name = getattr(self._function, "__name__", type(self._function).__name__)
+            warnings.warn(
+                f"the matvec {name} wrote to out and also returned an array with other values. The product is taken "
+                "from out: if it is the returned array, leave out alone, and if not, return None",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        elif on_device:
+            self._has_compared_on_device = bool(as_host(DeviceArray(x, "x")).any())  # for zero, any two agree
 
 
 def _mark(dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -73,10 +95,26 @@ def _as_array(returned: Any) -> Vector | None:
     return np.asarray(returned) if hasattr(returned, "__array__") or isinstance(returned, list) else None
 
 
-def _checked(product: Vector, out: Vector) -> Vector:
+def _is_another_product(returned: object, out: Vector) -> bool:
+    try:
+        array = _as_array(returned)
+    except (TypeError, ValueError, RuntimeError):  # a function that writes may return anything
+        return False
+    if array is None or not _has_shape_of(array, out) or not np.can_cast(array.dtype, out.dtype, "same_kind"):
+        return False
+    values = as_host(array).reshape(out.shape).astype(out.dtype, copy=False)  # rounded as a copy in out would be
+    written = as_host(out)
+    return not (np.array_equal(values, written) or np.array_equal(values, written, equal_nan=True))  # the first is fast
+
+
+def _has_shape_of(product: Vector, out: Vector) -> bool:
     """It may also be flat, or a column."""
     extents, needed = ([extent for extent in array.shape if extent != 1] for array in (product, out))
-    if extents not in (needed, [np.prod(needed)]):
+    return extents in (needed, [np.prod(needed)])
+
+
+def _checked(product: Vector, out: Vector) -> Vector:
+    if not _has_shape_of(product, out):
         raise ValueError(f"the matvec left out alone and returned shape {product.shape}, but out has {out.shape}")
     if not np.can_cast(product.dtype, out.dtype, "same_kind"):
         raise TypeError(f"the matvec returned {product.dtype}, but out is {out.dtype}: give the Operator its dtype")

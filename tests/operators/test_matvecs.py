@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -50,7 +51,6 @@ def solves(matvec, given=b, **options):
         lambda x, out: np.matmul(A, x, out=x),
         lambda x, out: np.matmul(A, x, out=out),
         lambda x, out: np.matmul(A, x, out=out).sum(),
-        writes_and_returns_a_work_array,
         adds_only_what_is_not_zero,
     ],
 )
@@ -71,6 +71,45 @@ def test_the_product_is_found(where, matvec):
 def test_a_matvec_that_gives_no_product_is_refused(matvec, error, words):
     with pytest.raises(error, match=words):
         solves(matvec, device="cpu")
+
+
+def uses_out_as_scratch(x, out):
+    np.multiply(x, 4, out=out)
+    return out + (A @ x - 4 * x)
+
+
+@pytest.mark.parametrize(
+    ("matvec", "expected"), [(writes_and_returns_a_work_array, EXPECTED), (uses_out_as_scratch, b / 4)]
+)
+def test_two_products_give_one_warning_and_out_counts(where, matvec, expected):
+    with pytest.warns(RuntimeWarning, match=f"{matvec.__name__} wrote to out and also returned") as caught:
+        np.testing.assert_allclose(solves(matvec, device=where), expected)
+    assert sum("wrote to out" in str(warning.message) for warning in caught) == 1
+
+
+@pytest.mark.parametrize(
+    "returned", [np.copy, np.sum, lambda y: y[:, None], lambda y: y[:2], lambda y: [y, 1], lambda y: ["done"] * 6]
+)
+def test_the_same_product_or_something_else_gives_no_warning(returned):
+    def matvec(x, out):
+        out[:] = product = A @ x
+        return returned(product)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        for x in (b, np.full(6, np.nan)):
+            Operator.from_matvec(matvec, 6, np.float32)._matvec(x, np.empty(6, np.float32))
+
+
+def test_two_products_on_a_device_are_noticed_after_a_zero(simulated):
+    def scratch(x, out):
+        out.entries[:] = 4 * x.entries
+        return simulated.to_device(A @ x.entries)
+
+    matvec, out = Operator.from_matvec(scratch, 6)._matvec, simulated.to_device(np.zeros(6))
+    matvec(simulated.to_device(np.zeros(6)), out)
+    with pytest.warns(RuntimeWarning, match="wrote to out and also returned"):
+        matvec(simulated.to_device(b), out)
 
 
 def test_a_returned_product_can_be_shifted_or_precondition():
@@ -98,7 +137,7 @@ def test_a_jax_array_may_be_returned():
 def test_device_arrays(simulated):
     def writes(x, out):
         out.entries[:] = A @ x.entries
-        return x
+        return simulated.to_device(out.entries.copy())
 
     for matvec in (writes, lambda x, out: simulated.to_device(A @ x.entries), lambda x, out: A @ x.entries):
         np.testing.assert_allclose(solves(matvec, simulated.to_device(b)).copy_to_host(), EXPECTED)
