@@ -6,6 +6,7 @@ original: arrays are copies, and so are the user's modules and helper functions,
 
 from __future__ import annotations
 
+import builtins
 import dis
 import enum
 import hashlib
@@ -13,9 +14,10 @@ import importlib
 import marshal
 import pickle
 import sys
+import warnings
 from abc import ABC, abstractmethod
 from collections import namedtuple
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
@@ -24,6 +26,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from itersolve.operators.helpers import Decorator, as_helper
+from itersolve.support.interrupts import compiler_lock
 
 # Numba recognises these packages' modules and functions by identity, and their constants do not change.
 _LIBRARIES = frozenset({"builtins", "cmath", "math", "numba", "numpy", "operator", "random"})
@@ -39,7 +42,7 @@ class _Record(ABC):
 
 @dataclass(frozen=True)
 class Snapshot:
-    records: tuple[_Record, ...]  # the first is the function
+    records: tuple[_Record, ...]  # the first is the function, or the value of a late global
     nbytes: int = field(compare=False)  # of its arrays
 
     def build(self) -> FunctionType:
@@ -167,18 +170,53 @@ def _placeless(code: CodeType) -> CodeType:
     return code.replace(co_consts=constants, co_firstlineno=1, co_linetable=b"")
 
 
+@dataclass(eq=False)
+class _LateGlobal:
+    """A global that has no value yet. It is recorded when it is first read, which is when Numba compiles its reader.
+
+    Its value is not known, so it equals no other, and no other snapshot shares the code that is compiled with it.
+    """
+
+    name: str
+    namespace: Mapping[str, object]
+    attributes: frozenset[str]  # that the code names, in case it turns out to be a module
+    recorded: Snapshot | None = None
+
+    def snapshot(self) -> Snapshot | None:
+        if self.recorded is None and self.name in self.namespace:
+            self.recorded = _snapshot(self.namespace[self.name], self.attributes, is_row_function=False)
+            self.namespace = {}
+        return self.recorded
+
+    def __reduce__(self) -> tuple[type[_LateGlobal], tuple[object, ...]]:
+        return _LateGlobal, (self.name, {}, self.attributes, self.snapshot())
+
+
+class _LateNamespace(dict[str, object]):
+    def __init__(self, late_globals: tuple[_LateGlobal, ...]) -> None:
+        self._late = {late.name: late for late in late_globals}
+
+    def __missing__(self, name: str) -> object:
+        if name not in self._late or (snapshot := self._late[name].snapshot()) is None:
+            raise KeyError(name)
+        return self.setdefault(name, _Builder(snapshot.records).value(0))
+
+
 @dataclass(frozen=True)
 class _Function(_Record):
     code: _Code
     global_values: tuple[tuple[str, int], ...]
+    late_globals: tuple[_LateGlobal, ...]
     cells: tuple[int | None, ...]  # None for a variable that has no value yet
     defaults: int
     keyword_defaults: tuple[tuple[str, int], ...]
     decorator: Decorator | None
 
     def build(self, builder: _Builder, number: int) -> object:
-        # Numba looks a function's module up by name, and the process that loads a pickle may lack the user's.
-        namespace, cells = {"__name__": __name__}, tuple(CellType() for _ in self.cells)
+        namespace: dict[str, object] = _LateNamespace(self.late_globals) if self.late_globals else {}
+        # An `objmode` block reads the globals of the module that `__name__` names. With none, it reads these.
+        namespace.update(__name__=None, __builtins__=vars(builtins))
+        cells = tuple(CellType() for _ in self.cells)
         function = FunctionType(self.code.code, namespace, None, builder.value(self.defaults), cells)
         function.__kwdefaults__ = {name: builder.value(value) for name, value in self.keyword_defaults} or None
         builder.built[number] = built = function if self.decorator is None else self.decorator.apply(function)
@@ -192,24 +230,30 @@ class _Function(_Record):
 
 
 def take_snapshot(function: FunctionType) -> Snapshot:
+    return _snapshot(function, frozenset(_names_in(function.__code__).attributes), is_row_function=True)
+
+
+def _snapshot(value: object, attributes: frozenset[str], is_row_function: bool) -> Snapshot:
     # A module can be renamed or passed to a helper, so each keeps every attribute that any of the code names. Which
     # code that is depends in turn on the attributes, so repeat until no name is new.
-    attributes = frozenset(_names_in(function.__code__).attributes)
     while True:
-        recorder = _Recorder(function, attributes)
-        if not recorder.has_modules or recorder.attributes_seen <= attributes:
+        recorder = _Recorder(value, attributes, is_row_function)
+        if not recorder.needs_attributes or recorder.attributes_seen <= attributes:
             return recorder.snapshot()
         attributes |= recorder.attributes_seen
 
 
 class _Recorder:
-    def __init__(self, function: FunctionType, attributes: frozenset[str]) -> None:
-        self.has_modules = False
+    def __init__(self, value: object, attributes: frozenset[str], is_row_function: bool) -> None:
+        self.needs_attributes = False
         self.attributes_seen: set[str] = set()
         self._attributes, self._nbytes = sorted(attributes), 0
         self._records: list[_Record] = [_foreign(None)]
         self._shared: dict[int, tuple[int, object]] = {}  # by address, with the object, so that the address stays its
-        self._records[0] = self._function(function, None)
+        if is_row_function and isinstance(value, FunctionType):  # any other plain function is taken as it is
+            self._records[0] = self._function(value, None)
+        else:
+            self._records[0] = self._record(value)
 
     def snapshot(self) -> Snapshot:
         return Snapshot(tuple(self._records), self._nbytes)
@@ -229,17 +273,18 @@ class _Recorder:
         if isinstance(value, enum.Enum) and value.name in type(value).__members__:
             return _Member(self._add(type(value)), value.name)
         if isinstance(value, np.ndarray | np.generic):
-            copy = value.copy()
+            copy = value.copy(order="A")  # Numba types an array by its layout
             self._nbytes += copy.nbytes
-            return _Constant((type(copy), copy.dtype, copy.shape, hashlib.sha256(copy.tobytes()).digest()), copy)
+            digest = hashlib.sha256(copy.tobytes()).digest()
+            return _Constant((type(copy), copy.dtype, copy.shape, copy.flags.c_contiguous, digest), copy)
         if value is None or isinstance(value, int | float | complex | str | bytes | range | slice | np.dtype):
             return _Constant((type(value), repr(value)), value)  # repr tells 0.0 from -0.0, and NaN equals NaN
         if isinstance(value, tuple):
             return _Tuple(tuple(map(self._add, value)), self._add(type(value)) if hasattr(value, "_fields") else None)
         if isinstance(value, ModuleType) and not _is_library(value.__name__):
-            self.has_modules = True
-            present = (name for name in self._attributes if hasattr(value, name))
-            return _Module(value.__name__, tuple((name, self._add(getattr(value, name))) for name in present))
+            self.needs_attributes = True
+            present = _attributes_of(value, self._attributes)
+            return _Module(value.__name__, tuple((name, self._add(attribute)) for name, attribute in present))
         if isinstance(value, type):
             return self._class(value)
         if callable(value) and not _is_library(getattr(value, "__module__", None)) and (helper := as_helper(value)):
@@ -260,9 +305,12 @@ class _Recorder:
         code, namespace = function.__code__, function.__globals__
         names = _names_in(code)
         self.attributes_seen.update(names.attributes)
+        undefined = [name for name in names.globals if name not in namespace and not hasattr(builtins, name)]
+        self.needs_attributes |= bool(undefined)
         return _Function(
             _Code(_placeless(code), code),
             tuple((name, self._add(namespace[name])) for name in names.globals if name in namespace),
+            tuple(_LateGlobal(name, namespace, frozenset(self._attributes)) for name in undefined),
             tuple(map(self._cell, function.__closure__ or ())),
             self._add(function.__defaults__),
             tuple((name, self._add(value)) for name, value in (function.__kwdefaults__ or {}).items()),
@@ -275,6 +323,23 @@ class _Recorder:
         except ValueError:
             return None
         return self._add(value)
+
+
+def _attributes_of(module: ModuleType, names: list[str]) -> Iterator[tuple[str, object]]:
+    """Those that it has. Most names are meant for other objects, so asking for them must not warn or fail."""
+    is_plain = type(module) is ModuleType and "__getattr__" not in vars(module)
+    for name in names:
+        if name in vars(module):
+            yield name, getattr(module, name)
+        elif not is_plain:
+            try:
+                # The filters are the whole process's, and a compilation changes them too.
+                with compiler_lock, warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    value = getattr(module, name)
+            except Exception:  # such as a lazy import that fails. If the code does read it, Numba will name it
+                continue
+            yield name, value
 
 
 def _is_library(module: object) -> bool:

@@ -6,6 +6,7 @@ import gc
 import pickle
 import subprocess
 import sys
+import warnings
 import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +15,7 @@ from types import ModuleType
 import numba
 import numpy as np
 import pytest
+import scipy.constants
 from numba.extending import overload, register_jitable
 
 import itersolve
@@ -103,6 +105,75 @@ def test_a_helper_keeps_its_declared_signature_and_its_overload():
     assert factor_of(Operator(lambda i, u: truncated(2.5) * stub() * u[i], 4)) == 20
 
 
+def solved_factor(operator):
+    result = itersolve.solve(operator, np.ones(4), method="cg", device="cpu")
+    assert result.converged
+    return pytest.approx(1 / result.x[0])
+
+
+def test_an_array_keeps_its_layout():
+    namespace = run("f = numba.njit(lambda: F.T.reshape(4)[1])\ndef row(i, u): return f() * u[i]")
+    operators = []
+    for order in "CF":
+        namespace["F"] = np.array([[2.0, 3], [4, 5]], order=order)
+        operators.append(Operator(namespace["row"], 4))
+    assert operators[0]._function is not operators[1]._function
+    assert factor_of(operators[1]) == 4
+
+
+def test_an_objmode_block_reads_the_frozen_globals():
+    helper = "@numba.njit\ndef f(x):\n with numba.objmode(y='f8'):\n  y = float(table['k'] * k * x)\n return y"
+    namespace = run(f"table, k = {{'k': 2.0}}, 3.0\n{helper}\ndef row(i, u): return f(u[i])")
+    operator = Operator(namespace["row"], 4)
+    namespace["k"] = 5.0
+    assert solved_factor(operator) == 6
+
+
+@pytest.mark.parametrize(
+    ("read", "definition"),
+    [("late", "late = {}"), ("late()", "k = {}; late = numba.njit(lambda: k)"), ("late.k", "m.k = {}; late = m")],
+)
+def test_a_global_may_be_defined_after_the_operator(read, definition):
+    namespace = run(f"f = numba.njit(lambda: {read})\ndef row(i, u): return f() * u[i]")
+    first, second = (Operator(namespace["row"], 4) for _ in range(2))
+    run(definition.format(2.0), namespace)
+    assert factor_of(first) == 2
+    run(definition.format(3.0), namespace)
+    assert [factor_of(each) for each in (second, first, pickle.loads(pickle.dumps(first)))] == [3, 2, 2]
+
+
+def test_a_solve_names_a_missing_global_and_a_new_operator_finds_it():
+    namespace = run("f = numba.njit(lambda: late)\ndef row(i, u): return f() * u[i]")
+    operator = Operator(namespace["row"], 4)
+    with pytest.raises(TypeError, match="'late'"):
+        solved_factor(operator)
+    namespace["late"] = 2.0
+    assert solved_factor(Operator(namespace["row"], 4)) == 2
+
+
+def test_a_solve_names_a_closure_variable_that_had_no_value():
+    helper = numba.njit(lambda: late)
+    operator = Operator(lambda i, u: helper() * u[i], 4)
+    late = 2.0
+    with pytest.raises(TypeError, match="'late'"):
+        solved_factor(operator)
+
+
+def test_looking_for_a_modules_attributes_neither_warns_nor_fails():
+    def lazily(name):
+        if name == "k":
+            return 2.0
+        raise ImportError(name)
+
+    lazy = ModuleType("lazy")
+    lazy.__getattr__ = lazily
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        operator = Operator(lambda i, u: lazy.k * scipy.constants.pi * u[i], 4)
+    assert not caught
+    assert factor_of(operator) == 2 * np.pi
+
+
 def test_values_that_python_calls_equal_and_functions_of_one_name_stay_apart():
     operators = [scaling(factor) for factor in (0, 0.0, -0.0, False, np.float32(0), np.float64(0))]
     operators += [Operator(run(f"def row(i, u): return {text}")["row"], 4) for text in ("u[i]", "-u[i]", "0", "0.0")]
@@ -162,6 +233,16 @@ def with_every_kind_of_helper():
     namespace["on_device"] = cuda.jit(device=True)(run("f = lambda: m.k", namespace)["f"])
     helpers = "jitted, jitable = numba.njit(lambda: m.k), register_jitable(lambda: m.k)"
     return run(f"{helpers}\ndef row(i, u): return (on_device() + jitted() + jitable()) * u[i]", namespace)
+
+
+def test_a_late_global_compiles_for_a_gpu(cubin):
+    from numba import cuda
+
+    namespace = run("from numba import cuda; f = cuda.jit(device=True)(lambda: late())\ndef row(i, u): u[i] = f()")
+    operator = Operator(namespace["row"], 4)
+    run("late = cuda.jit(device=True)(lambda: 2.0)", namespace)
+    ptx, _ = cuda.compile_ptx(operator._function, (numba.int64, numba.float64[::1]), device=True, cc=(9, 0))
+    assert "4611686018427387904" in ptx or "4000000000000000" in ptx  # the bits of 2.0
 
 
 def test_frozen_helpers_compile_for_a_gpu(cubin, monkeypatch):
