@@ -97,3 +97,9 @@ def test_masks_can_be_given_and_carried(where):
 
     x = attempt(line(9, 4.0), np.ones(9), method=OddThenEven(), maxiter=2, device=where).x
     np.testing.assert_allclose(x, [5 / 16, 1 / 4, *[3 / 8, 1 / 4] * 3, 5 / 16])
+
+
+def test_the_solver_keeps_only_the_names_in_the_manual_and_those_with_an_underscore():
+    names = set()
+    attempt(line(9), np.ones(9), method=Descent(in_start=lambda s: names.update(dir(s))), device="cpu", maxiter=1)
+    assert {name for name in names if not name.startswith("_")} == {"A", "M", "eps", "require", "end_cycle"}
