@@ -120,7 +120,7 @@ def test_the_environment_sets_the_limit(numba, openmp, expected, monkeypatch, tm
     monkeypatch.setenv("NUMBA_NUM_THREADS", numba)
     monkeypatch.setenv("OMP_NUM_THREADS", openmp)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
-    monkeypatch.setattr(processors, "_MEMBERSHIPS", tmp_path / "absent")
+    monkeypatch.setattr("itersolve.support.processors._MEMBERSHIPS", tmp_path / "absent")
     assert processors.thread_limit() == expected
 
 
@@ -141,8 +141,8 @@ def test_a_quota_lowers_the_limit(membership, files, expected, monkeypatch, tmp_
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(12), raising=False)
-    monkeypatch.setattr(processors, "_MEMBERSHIPS", tmp_path / "membership")
-    monkeypatch.setattr(processors, "_CGROUPS", tmp_path)
+    monkeypatch.setattr("itersolve.support.processors._MEMBERSHIPS", tmp_path / "membership")
+    monkeypatch.setattr("itersolve.support.processors._CGROUPS", tmp_path)
     assert processors.thread_limit() == expected
 
 

@@ -1,0 +1,44 @@
+"""How many CPUs this process may use, and how many it was asked to."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def usable_cpus() -> int:
+    return min([_allowed_cpus(), *_quotas()])
+
+
+def threads_asked_for() -> int | None:
+    for name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS"):
+        with suppress(ValueError):
+            if (count := int(os.environ.get(name, "").partition(",")[0])) > 0:  # OpenMP's is a list, by nesting
+                return count
+    return None
+
+
+def _allowed_cpus() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _quotas() -> Iterator[int]:
+    """Whole CPUs, for each control group that limits this process. A thread more would get them all throttled."""
+    for folder in _control_groups():
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with suppress(OSError, ValueError):  # as for a quota of "max"
+                quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
+                if quota > 0 and period > 0:
+                    yield max(1, quota // period)
+
+
+def _control_groups() -> Iterator[Path]:
+    """Its own and those above it. In a container only the top one may be visible."""
+    with suppress(OSError, ValueError):
+        for line in _MEMBERSHIPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                group = Path(path.lstrip("/"))
+                yield from (_CGROUPS / controllers / folder for folder in (group, *group.parents))
