@@ -16,6 +16,7 @@ from tests.devices import GPUS
 
 ROOT = Path(__file__).resolve().parent.parent
 os.environ.setdefault("ITERSOLVE_CACHE", str(ROOT / ".pytest_cache" / "kernels"))
+os.environ.setdefault("ITERSOLVE_COMPILE_JOBS", "1")  # workers would compete with other tests, and miss the stand-ins
 os.environ.setdefault("MPLBACKEND", "agg")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 gc.set_threshold(100_000)  # Numba leaves millions of objects, which the default would go through again and again

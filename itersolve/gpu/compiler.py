@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from cuda import pathfinder
@@ -15,7 +16,7 @@ from cuda.bindings import nvjitlink
 from cuda.bindings.nvrtc import nvrtcVersion
 from cuda.core import Linker, LinkerOptions, ObjectCode, Program, ProgramOptions
 from numba import cuda
-from numba.cuda import types
+from numba.cuda import dispatcher, types
 from numba.cuda.cudadrv import nvrtc
 from numba.cuda.cudadrv.linkable_code import LinkableCode
 from numba.cuda.np.numpy_support import from_dtype
@@ -34,6 +35,11 @@ _LOADERS = {
     "Object": "from_object",
     "Archive": "from_library",
 }
+
+
+def stand_in_for_device(capability: tuple[int, int]) -> None:
+    """For a process that only compiles. Numba would open a CUDA context, just to ask what a callee is compiled for."""
+    dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=capability)
 
 
 def compile_source(source: KernelSource, capability: tuple[int, int]) -> bytes:

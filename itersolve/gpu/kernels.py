@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -16,6 +16,7 @@ from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.ranges import labelled
 from itersolve.gpu.signatures import ParameterType
 from itersolve.support import cache as disk
+from itersolve.support.compilations import Compilation, code_of, prepare
 from itersolve.support.interrupts import compiler_lock, uninterrupted
 
 PACKAGES = (
@@ -79,18 +80,46 @@ def _function_attribute(name: str) -> Any:
     return getattr(driver.api().CUfunction_attribute, f"CU_FUNC_ATTRIBUTE_{name}")
 
 
-def kernel_code(source: KernelSource, capability: tuple[int, int]) -> bytes:
-    """The entry's name and the cubin. Numba is imported only if the cache lacks them."""
+@dataclass(frozen=True)
+class _KernelCompilation(Compilation):
+    source: KernelSource
+    capability: tuple[int, int]
 
-    def compile_code() -> bytes:
+    def key(self) -> str:
+        source = self.source
+        tools = disk.toolchain(PACKAGES, _COMPILER_FILES + source.library.files)
+        options = repr((source.signature, source.launch_bounds, self.capability))
+        return disk.key_of(tools, source.function, source.text, options)
+
+    def size(self) -> int:
+        return len(self.source.text)
+
+    def compile(self) -> bytes:
         from itersolve.gpu import compiler
 
         with labelled("compile"):
-            return compiler.compile_source(source, capability)
+            return compiler.compile_source(self.source, self.capability)
 
-    tools = disk.toolchain(PACKAGES, _COMPILER_FILES + source.library.files)
-    key = disk.key_of(tools, source.function, source.text, repr((source.signature, source.launch_bounds, capability)))
-    return disk.compiled(key, compile_code)
+    def compile_in_worker(self) -> bytes:
+        from itersolve.gpu import compiler
+
+        compiler.stand_in_for_device(self.capability)
+        return self.compile()
+
+    def warm_up(self) -> Compilation:
+        empty = KernelSource("warm_up", "def warm_up():\n    pass\n", (), self.source.library)
+        return _KernelCompilation(empty, self.capability)
+
+
+def kernel_code(source: KernelSource, capability: tuple[int, int]) -> bytes:
+    """The entry's name and the cubin. Numba is imported only if the cache lacks them."""
+    return code_of(_KernelCompilation(source, capability))
+
+
+def prepare_kernels(device: Device, sources: Iterable[KernelSource]) -> None:
+    """Compiles those that the cache lacks side by side. Call it where `load_kernel` follows, which reports errors."""
+    # To get a user's named tuples, a worker would have to import the user's module.
+    prepare(_KernelCompilation(source, device.capability) for source in sources if not source.classes)
 
 
 def wrapper_code(source: KernelSource, kernel: Any, capability: tuple[int, int]) -> tuple[bytes, ErrorTexts | None]:

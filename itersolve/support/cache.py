@@ -15,6 +15,7 @@ from importlib import metadata
 from pathlib import Path
 
 from itersolve.support.interrupts import compiler_lock, uninterrupted
+from itersolve.support.terminal import announce_compilation
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _LARGEST_ENTRY = 1 << 28
@@ -22,11 +23,12 @@ _IMPORTED_AT = time.time()
 # Any other variable of Numba's may change the code.
 _HARMLESS_SETTINGS = ("THREAD", "CACHE", "WARN", "LOG", "COLOR")
 _sources: set[Path] = set()
+_in_memory: dict[str, bytes] = {}  # compiled ahead of its use, and refused by the disk
 
 
 @dataclass
 class Totals:
-    """What this process has compiled."""
+    """What this process and its workers have compiled, and how long it waited for that."""
 
     compilations: int = 0
     seconds: float = 0.0
@@ -81,6 +83,8 @@ def _settings() -> list[str]:
 
 
 def load(key: str) -> bytes | None:
+    if key in _in_memory:
+        return _in_memory[key]
     if (place := folder()) is None:
         return None
     try:
@@ -96,7 +100,7 @@ def load(key: str) -> bytes | None:
 
 def store(key: str, code: bytes) -> None:
     with contextlib.suppress(OSError):
-        if (place := folder()) is None or _sources_have_changed():
+        if (place := folder()) is None or sources_have_changed():
             return
         place.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=place, suffix=".draft")
@@ -108,9 +112,19 @@ def store(key: str, code: bytes) -> None:
             Path(draft).unlink(missing_ok=True)
 
 
-def _sources_have_changed() -> bool:
+def keep(key: str, code: bytes) -> None:
+    """As `store`, but this process can load the code even if the folder cannot be written."""
+    store(key, code)
+    if load(key) is None:
+        _in_memory[key] = code
+
+
+def sources_have_changed() -> bool:
     """After an upgrade under a running process, its code and the files in its keys no longer go together."""
-    return any(_IMPORTED_AT < source.stat().st_mtime <= time.time() for source in tuple(_sources))
+    try:
+        return any(_IMPORTED_AT < source.stat().st_mtime <= time.time() for source in tuple(_sources))
+    except OSError:  # one has been removed
+        return True
 
 
 def compiled(key: str, compile_code: Callable[[], bytes]) -> bytes:
@@ -119,6 +133,7 @@ def compiled(key: str, compile_code: Callable[[], bytes]) -> bytes:
         return code
     with compiler_lock, uninterrupted(unless_repeated=True):
         if (code := load(key)) is None:  # another thread may have compiled it meanwhile
+            announce_compilation()
             with counted():
                 code = compile_code()
             store(key, code)
@@ -127,10 +142,18 @@ def compiled(key: str, compile_code: Callable[[], bytes]) -> bytes:
 
 @contextlib.contextmanager
 def counted() -> Iterator[None]:
+    """Counts the block as one compilation."""
+    with timed():
+        yield
+    totals.compilations += 1
+
+
+@contextlib.contextmanager
+def timed() -> Iterator[None]:
+    """Counts the block's time as spent on compiling."""
     started = time.perf_counter()
     yield
     seconds = time.perf_counter() - started
-    totals.compilations += 1
     totals.seconds += seconds
     this_thread.seconds += seconds
 

@@ -5,6 +5,8 @@ Numba's own cache needs a source file for each function, and trusts whatever it 
 
 import ctypes
 import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from itersolve.compiler.plan import PHASE_WORD
 from itersolve.errors import Error
 from itersolve.gpu.kernels import detached
 from itersolve.support import cache as disk
+from itersolve.support.compilations import Compilation, code_of, prepare
 from itersolve.support.interrupts import compiler_lock, uninterrupted
 
 _PACKAGES = ("numba", "llvmlite")
@@ -92,18 +95,44 @@ def load_function(function: str, text: str, callee: Any = None) -> NativeFunctio
 
 @cache  # so a solve does not wait for another thread's compilation
 def load_runtime(function: str) -> NativeFunction:
-    """A function of `runtime.py`, which imports Numba and so is imported only to be compiled."""
-    return load_function(function, f"from itersolve.backends.cpu.runtime import {function}")
+    return load_function(*runtime_functions(function)[0])
+
+
+def runtime_functions(*names: str) -> list[tuple[str, str]]:
+    """Each name with its text. `runtime.py` imports Numba, and so is imported only to be compiled."""
+    return [(name, f"from itersolve.backends.cpu.runtime import {name}") for name in names]
+
+
+def prepare_functions(functions: Iterable[tuple[str, str]]) -> None:
+    """Compiles side by side those that the cache lacks, by name and text. `load_function` reports any errors.
+
+    Leave out those that call a user's function.
+    """
+    prepare(_FunctionCompilation(function, text) for function, text in functions)
 
 
 @cache
 def _load(function: str, text: str) -> NativeFunction:
-    def compile_code() -> bytes:
+    return NativeFunction(code_of(_FunctionCompilation(function, text)))
+
+
+@dataclass(frozen=True)
+class _FunctionCompilation(Compilation):
+    function: str
+    text: str
+
+    def key(self) -> str:
+        return disk.key_of(disk.toolchain(_PACKAGES, _FILES), *_processor(), str(PHASE_WORD), self.function, self.text)
+
+    def size(self) -> int:
+        return len(self.text)
+
+    def compile(self) -> bytes:
         from llvmlite import binding
 
         from itersolve.backends.cpu.compiler import compile_source
 
-        compiled = compile_source(function, text)
+        compiled = compile_source(self.function, self.text)
         module, helpers = binding.parse_assembly(compiled.inspect_llvm()), binding.parse_assembly(_GIL_HELPERS)
         helpers.triple, helpers.data_layout = module.triple, module.data_layout
         module.link_in(helpers)
@@ -111,8 +140,8 @@ def _load(function: str, text: str) -> NativeFunction:
         names = " ".join([compiled.native_name, *(name for name in declared if not name.startswith("llvm."))])
         return f"{names}\0".encode() + bytes(_target_machine().emit_object(module))
 
-    key = disk.key_of(disk.toolchain(_PACKAGES, _FILES), *_processor(), str(PHASE_WORD), function, text)
-    return NativeFunction(disk.compiled(key, compile_code))
+    def warm_up(self) -> Compilation:
+        return _FunctionCompilation("warm_up", "def warm_up(words):\n    pass\n")
 
 
 @cache
