@@ -8,16 +8,21 @@ import typer
 from typer import Argument, Option
 
 import itersolve
-from itersolve.cli import plots, report
+from itersolve.cli import plots, precompile, report
 from itersolve.cli.problem import Precision, load_nullspace, load_problem
 from itersolve.io import check_writable, write_vector
 from itersolve.modes.choice import MAX_UNROLL
 from itersolve.support.checks import check_integer
+from itersolve.support.tables import counted
 
 app = typer.Typer(add_completion=False, help="Solve A x = b with iterative methods whose loop stays on the GPU.")
 
 _MODES = "plain, explicit, captured, conditional, tail or persistent"
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+
+
+def _preconditioner(name: str) -> str | None:
+    return None if name.lower() == "none" else name
 
 
 @dataclass
@@ -65,7 +70,7 @@ class _SystemCommand:
             "b": b,
             "x0": x0,
             "method": self.method,
-            "M": None if self.preconditioner.lower() == "none" else self.preconditioner,
+            "M": _preconditioner(self.preconditioner),
             "rtol": self.rtol,
             "atol": self.atol,
             "maxiter": self.maxiter,
@@ -144,6 +149,37 @@ class Info:
         return 0
 
 
+@dataclass
+class Compile:
+    """Fill the kernel cache ahead of time. Repeat a flag to compile for each of its values."""
+
+    methods: Annotated[list[str] | None, Option("--method", help="Such as cg or gmres.", show_default="auto")] = None
+    preconditioners: Annotated[
+        list[str] | None, Option("--M", help="Such as jacobi or amg, or none.", show_default="auto")
+    ] = None
+    dtypes: Annotated[
+        list[Precision] | None, Option("--dtype", help="The type of A and b.", show_default="float64")
+    ] = None
+    devices: Annotated[
+        list[str] | None,
+        Option("--device", help="cpu, cuda, or one card such as cuda:1.", show_default="the CPU, and a GPU if any"),
+    ] = None
+
+    def run(self) -> int:
+        cases = precompile.list_cases(
+            self.methods or ["auto"],
+            [_preconditioner(name) for name in self.preconditioners or ["auto"]],
+            [dtype.value for dtype in self.dtypes or [Precision.FLOAT64]],
+            self.devices or ["auto"],
+        )
+        folder = precompile.writable_cache_folder()
+        before = set(folder.iterdir())
+        precompile.run_cases(cases, on_done=lambda case: print(case, flush=True))
+        print(f"{counted(len(set(folder.iterdir()) - before), 'new kernel')} in {folder}")
+        return 0
+
+
 app.command("solve")(Solve)
 app.command("compare")(Compare)
 app.command("info")(Info)
+app.command("compile")(Compile)
