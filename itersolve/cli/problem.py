@@ -3,6 +3,7 @@
 import enum
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,15 @@ from itersolve.sparse.limits import check_entries
 
 # Two letters at least, so that a Windows drive is not taken for a problem's name.
 _SPECIFICATION = re.compile(r"(?P<name>\w{2,}):(?P<size>[^/\\]*)")
-# For each sparse problem, the axes of its grid.
-_AXES = {"poisson2d": 2, "poisson3d": 3, "convection_diffusion": 2}
+# For each sparse problem, its stored entries by its size. The random patterns have slightly fewer.
+_ENTRIES: dict[str, Callable[[int], int]] = {
+    **dict.fromkeys(("poisson2d", "anisotropic2d", "convection2d", "convection_diffusion"), lambda m: 5 * m**2 - 4 * m),
+    **dict.fromkeys(("poisson3d", "reservoir3d", "heat3d"), lambda m: 7 * m**3 - 6 * m**2),
+    "triangles2d": lambda m: 7 * m**2,
+    "elasticity3d": lambda m: 9 * (3 * m - 2) * (3 * m + 1) ** 2,
+    "network": lambda m: 11 * m**2,
+}
+_PROBLEMS = sorted([*_ENTRIES, "diagonally_dominant"])
 
 
 class Precision(enum.StrEnum):
@@ -49,16 +57,15 @@ def load_nullspace(given: str) -> Any:
 
 def _load_matrix(matrix: str, dtype: Precision | None) -> Any:
     specification = _SPECIFICATION.fullmatch(matrix)
-    if os.path.exists(matrix) or not (specification or matrix in gallery.__all__):
+    if os.path.exists(matrix) or not (specification or matrix in _PROBLEMS):
         return read_matrix(matrix)
     name, _, size = matrix.partition(":")
-    if name not in gallery.__all__:
-        raise ValueError(f"{matrix} is neither a file nor one of the problems {', '.join(gallery.__all__)}")
+    if name not in _PROBLEMS:
+        raise ValueError(f"{matrix} is neither a file nor one of the problems {', '.join(_PROBLEMS)}")
     if not size.isdecimal() or int(size) == 0:
         raise ValueError(f"{matrix}: the size must be a whole number above 0, as in {name}:64")
-    if axes := _AXES.get(name):
-        side = int(size)
-        check_entries((2 * axes + 1) * side**axes - 2 * axes * side ** (axes - 1), matrix)  # before it fills the memory
+    if name in _ENTRIES:
+        check_entries(_ENTRIES[name](int(size)), matrix)  # before it fills the memory
     return getattr(gallery, name)(int(size), dtype=(dtype or Precision.FLOAT64).value)
 
 
