@@ -31,13 +31,29 @@ def to_host(array):
 
 def pool_bytes():
     """What the driver says is in use in itersolve's memory pool, which all its arrays come from."""
+    return _read_pool("CU_MEMPOOL_ATTR_USED_MEM_CURRENT")
+
+
+def pool_peak_bytes():
+    """The most that has been in use in the pool since `reset_pool_peak`."""
+    return _read_pool("CU_MEMPOOL_ATTR_USED_MEM_HIGH")
+
+
+def reset_pool_peak():
+    device, cu = get_device(0), driver.api()
+    with device.context:
+        peak = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_HIGH
+        driver.call("resetting the memory pool's peak", "cuMemPoolSetAttribute", device.pool, peak, cu.cuuint64_t(0))
+
+
+def _read_pool(attribute):
     device, doing = get_device(0), "reading the memory pool"
     with device.context:
         if device.pool is None:
             return None
         driver.call(doing, "cuCtxSynchronize")  # frees are queued
-        in_use = driver.api().CUmemPool_attribute.CU_MEMPOOL_ATTR_USED_MEM_CURRENT
-        return int(driver.call(doing, "cuMemPoolGetAttribute", device.pool, in_use))
+        which = getattr(driver.api().CUmemPool_attribute, attribute)
+        return int(driver.call(doing, "cuMemPoolGetAttribute", device.pool, which))
 
 
 def copy_bandwidth():

@@ -8,6 +8,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 import itersolve
+from itersolve.gallery.assembly import canonical, graph_laplacian
+from itersolve.gallery.triangles import stiffness
 
 MATRICES = Path(os.environ.get("ITERSOLVE_DATA", "../shared")) / "matrices"
 
@@ -50,18 +52,6 @@ def irregular_mesh(side):
     return (x + 1j * y).ravel(), np.hstack([[a, b, c], [a, c, d]])
 
 
-def stiffness(points, triangles):
-    """The Laplacian in linear elements: an edge weighs half the sum of the cotangents of the angles that face it."""
-    starts, ends = np.roll(triangles, 1, axis=0), np.roll(triangles, 2, axis=0)
-    weights = np.empty(triangles.shape)
-    for corner, apex in enumerate(triangles):
-        turn = (points[starts[corner]] - points[apex]).conj() * (points[ends[corner]] - points[apex])
-        weights[corner] = turn.real / (2 * abs(turn.imag))
-    one_way = sparse.csr_array((weights.ravel(), (starts.ravel(), ends.ravel())), shape=(len(points),) * 2)
-    edges = one_way + one_way.T
-    return sparse.csr_array(sparse.diags_array(edges.sum(axis=1)) - edges)
-
-
 def finite_elements(side):
     """The stiffness matrix of the side² inner points of an irregular mesh, in reverse Cuthill–McKee order."""
     whole = stiffness(*irregular_mesh(side + 2))
@@ -71,3 +61,18 @@ def finite_elements(side):
     A = whole[order][:, order]
     A.sort_indices()
     return A
+
+
+def with_contacts(A, count, generator):
+    """A, with springs between `count` random pairs of its unknowns."""
+    starts, ends = generator.integers(A.shape[0], size=(2, count))
+    return canonical(A + graph_laplacian(A.shape[0], starts, ends, np.ones(count)), A.dtype)
+
+
+def with_long_rows(rows, share, scattered):
+    """A chain, in which a share of the unknowns are also joined to about 250 of each other. CG needs long for it."""
+    generator, count = np.random.default_rng(0), round(share * rows)
+    long = generator.choice(rows, count, replace=False) if scattered else np.arange(count)
+    chain = [np.arange(rows - 1), np.arange(1, rows)]
+    starts, ends = np.hstack([chain, generator.choice(long, (2, 125 * count))])
+    return canonical(graph_laplacian(rows, starts, ends, generator.uniform(1, 2, len(starts)), shift=1e-4), np.float64)
