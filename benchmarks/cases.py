@@ -49,7 +49,6 @@ def cap(iterations, applies=True):
 ON_GPU = ("itersolve", "warp", "jax", "cupy")
 ON_CPU = ("itersolve-cpu", "itersolve-cpu-1", "scipy", "scipy-1")
 VARIANTS = ("itersolve-pipelined", "itersolve-auto")
-ONE_OFF = ("one-off-cpu", "one-off-cuda", "one-off-auto")
 
 
 def real(label, method, generator=problems.real_matrix):
@@ -71,6 +70,5 @@ _ALL = [
     real("rajat01-dominant", "bicgstab", dominant_pattern),
     Case("multigrid", "1024", poisson2d, 1024, ("itersolve", "itersolve-cpu", "pyamg"), M="amg"),
     *(Case("cpu", str(side), poisson2d, side, ON_CPU, **cap(100, side > 128)) for side in (32, 128, 512, 1024)),
-    *(Case("one-off", str(side), poisson2d, side, ONE_OFF) for side in (8, 16, 32, 64, 128, 256)),
 ]
 CASES = {case.name: case for case in _ALL}

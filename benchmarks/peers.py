@@ -16,8 +16,7 @@ import report
 from cases import CASES
 from entrants import ENTRANTS
 from gpu_tools import copy_bandwidth
-from startup import STARTUPS, measure_startup
-from verdicts import is_sound, meets_tolerance
+from verdicts import is_sound
 
 PEER_DISTRIBUTIONS = ("warp-lang", "jax", "cupy", "pyamg")
 
@@ -25,7 +24,7 @@ PEER_DISTRIBUTIONS = ("warp-lang", "jax", "cupy", "pyamg")
 def parse(arguments):
     parser = argparse.ArgumentParser(
         description=__doc__,
-        epilog=f"Cases: {' '.join([*CASES, *STARTUPS])}. Solvers: {' '.join(ENTRANTS)}. "
+        epilog=f"Cases: {' '.join(CASES)}. Solvers: {' '.join(ENTRANTS)}. "
         "The exit status is 1 if a run of itersolve failed or missed.",
     )
     add = parser.add_argument
@@ -43,7 +42,7 @@ def parse(arguments):
             parser.error(f"nothing matches {unknown[0]!r}: see --help")
         return [name for name in names if any(name in matches for matches in found.values())]
 
-    options.cases, options.peers = matching(options.cases, [*CASES, *STARTUPS]), matching(options.peers, ENTRANTS)
+    options.cases, options.peers = matching(options.cases, CASES), matching(options.peers, ENTRANTS)
     return options
 
 
@@ -62,13 +61,13 @@ def describe_machine():
 def measure(options):
     """Yields the figures whenever they have grown, so that an interrupted command keeps what it had."""
     started, machine = time.perf_counter(), describe_machine()
-    figures = {"machine": machine, "runs": {}, "startup": {}}
+    figures = {"machine": machine, "runs": {}}
 
     def announce(step):
         print(f"{time.perf_counter() - started:5.0f} s  {step}", file=sys.stderr, flush=True)
 
     able = [key for key in options.peers if ENTRANTS[key].is_installed and (machine["gpu"] or not ENTRANTS[key].on_gpu)]
-    chosen = [CASES[name] for name in options.cases if name in CASES]
+    chosen = [CASES[name] for name in options.cases]
     lineup = {key: cases for key in able if (cases := [case for case in chosen if key in case.entrants])}
     with tempfile.TemporaryDirectory() as scratch:
         announce("generating matrices and compiling")
@@ -85,11 +84,6 @@ def measure(options):
             ):
                 figures["runs"].setdefault(case.name, {})[key] = run
             yield figures
-    for name, key in STARTUPS.items():
-        if name in options.cases and key in able:
-            announce(name)
-            figures["startup"][name] = measure_startup(name, options.patience)
-            yield figures
     announce("done")
 
 
@@ -104,16 +98,14 @@ def merged(paths):
         machine["absent"] = [title for title in machine["absent"] if title in other["absent"]]
         for name, runs in more["runs"].items():
             figures["runs"].setdefault(name, {}).update(runs)
-        figures["startup"] |= more["startup"]
+    figures["runs"] = {name: runs for name, runs in figures["runs"].items() if name in CASES}  # files outlive cases
     return figures
 
 
 def itersolve_passed(figures):
-    solves = [
+    return all(
         is_sound(runs[key], runs) for runs in figures["runs"].values() for key in runs if not ENTRANTS[key].is_peer
-    ]
-    starts = [meets_tolerance(run.get("residual", 1)) for runs in figures["startup"].values() for run in runs.values()]
-    return all(solves + starts)
+    )
 
 
 def main(arguments=None):

@@ -2,9 +2,8 @@
 
 from cases import CASES, RTOL
 from entrants import ENTRANTS
-from first_solve import SIDE
 from markdown_tables import table
-from verdicts import is_sound, meets_tolerance, microseconds_an_iteration, verdict
+from verdicts import is_sound, microseconds_an_iteration, verdict
 
 METHOD = f"""\
 Each figure is the median of whole warm calls in float64, from the same CSR matrix, with `b` on the solver's device.
@@ -20,7 +19,6 @@ GROUPS = {
     "real": ("Real matrices with Jacobi scaling, by CG or BiCGSTAB", [AN_ITERATION, A_SOLVE]),
     "multigrid": ("CG with multigrid on 2-D Poisson", [A_SOLVE]),
     "cpu": ("CG on 2-D Poisson, on the CPU", [AN_ITERATION]),
-    "one-off": ("A one-off `itersolve.solve(A, b)` on host data, 2-D Poisson", [A_SOLVE]),
 }
 
 
@@ -29,7 +27,7 @@ def summary(figures):
     for group, (title, units) in GROUPS.items():
         if cases := {name: runs for name, runs in _in_order(figures) if CASES[name].group == group}:
             parts += [_comparison(f"## {title}: {unit}", cases, value) for unit, value in units]
-    return "\n".join(parts + ([_startup(figures["startup"])] if figures["startup"] else []))
+    return "\n".join(parts)
 
 
 def markdown(figures):
@@ -87,20 +85,6 @@ def _cell(key, runs, value):
         and (ENTRANTS[name].on_gpu == entrant.on_gpu or name == "pyamg")
     ]
     return f"{figure} ({_number(min(rivals) / value(run))}×)" if rivals and not entrant.is_peer else figure
-
-
-def _startup(startups):
-    def cells(run):
-        if "error" in run:
-            return [f"**failed**: {run['error']}", "", ""]
-        solve = f"{run['solve_seconds']:.2f}" + ("" if meets_tolerance(run["residual"]) else " **miss**")
-        return [f"{run['import_seconds']:.2f}", solve, f"{run['process_seconds']:.2f}"]
-
-    return table(
-        f"## A new process, and CG on {SIDE**2:,} rows of host data: seconds",
-        ["case", "cache", "`import itersolve`", "first solve", "whole process"],
-        [[name, cache, *cells(run)] for name, runs in startups.items() for cache, run in runs.items()],
-    )
 
 
 def _choices(figures):

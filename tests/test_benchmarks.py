@@ -1,35 +1,45 @@
-"""benchmarks/peers.py on the CPU: it runs, its matrices are what they claim to be, and its checks can fail."""
+"""The benchmarks on the CPU: they run, their matrices are what they claim to be, and their checks can fail."""
 
 import json
 import math
+import operator
 import os
+import pickle
 import subprocess
 import sys
+import time
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.sparse.linalg
 
 from itersolve import gallery
 
 ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "benchmarks"))
 
+import gpu_tools
+import problem_files
 import problems
 import processes
 import report
+import whole_solve
 from cases import CASES
 from entrants import Prepared
+from isolation import Worker
+from sections import SECTIONS, bench, long_rows, memory
 from verdicts import verdict
 from worker import measure
 
 SMALL = CASES["cpu:32"]
 
 
-def run_peers(*arguments):
-    command = [sys.executable, ROOT / "benchmarks" / "peers.py", *arguments]
+def run_script(name, *arguments):
+    command = [sys.executable, ROOT / "benchmarks" / name, *arguments]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -37,7 +47,7 @@ def run_peers(*arguments):
 @pytest.mark.slow
 def test_the_command_measures_and_redraws_and_fails_on_a_miss(tmp_path):
     pytest.importorskip("matplotlib")
-    process = run_peers("--out", tmp_path, "--cases", "cpu:32", "--peers", "itersolve-cpu", "scipy-1")
+    process = run_script("peers.py", "--out", tmp_path, "--cases", "cpu:32", "--peers", "itersolve-cpu", "scipy-1")
     assert process.returncode == 0, process.stderr
     assert (tmp_path / "peers.md").read_text("utf-8").count("| ok |") == 2
     assert (tmp_path / "peers.png").stat().st_size
@@ -47,7 +57,9 @@ def test_the_command_measures_and_redraws_and_fails_on_a_miss(tmp_path):
 
     figures["runs"]["cpu:32"] = {"itersolve-cpu": ours | {"residual": 2e-8}}
     (tmp_path / "later.json").write_text(json.dumps(figures))
-    process = run_peers("--out", tmp_path / "again", "--redraw", tmp_path / "peers.json", tmp_path / "later.json")
+    process = run_script(
+        "peers.py", "--out", tmp_path / "again", "--redraw", tmp_path / "peers.json", tmp_path / "later.json"
+    )
     assert process.returncode == 1, process.stderr
     assert "**miss**" in process.stdout
     assert "SciPy, one thread" in process.stdout
@@ -78,7 +90,7 @@ def test_a_failure_is_reported_and_the_next_case_still_runs(tmp_path, monkeypatc
     assert verdict(measured, {}) == "ok"
     machine = {"gpu": None, "cores": 1, "bandwidth": None, "versions": {}, "absent": []}
     runs = {"cpu:128": {"scipy-1": failed}, "cpu:32": {"scipy-1": measured}}
-    assert "failed: FileNotFoundError" in report.markdown({"machine": machine, "runs": runs, "startup": {}})
+    assert "failed: FileNotFoundError" in report.markdown({"machine": machine, "runs": runs})
 
 
 def test_a_silent_process_is_given_up(tmp_path):
@@ -109,3 +121,87 @@ def test_variable_coefficients_keep_the_poisson_pattern():
     np.testing.assert_array_equal(A != 0, gallery.poisson2d(9).toarray() != 0)
     np.testing.assert_array_equal(A, A.T)
     assert np.linalg.eigvalsh(A)[0] > 0
+
+
+@pytest.mark.slow
+def test_the_whole_solve_runs_at_a_tiny_size():
+    process = run_script("whole_solve.py", "--tiny", "--no-precompile")
+    assert process.returncode == 0, process.stdout + process.stderr
+    assert process.stdout.count("\n## ") == len(SECTIONS) + 1  # "devices" has two tables
+
+
+@pytest.fixture
+def cpu_for_a_gpu(tmp_path, monkeypatch):
+    """A bench whose CuPy is NumPy and SciPy, so that the GPU's sections run their own code."""
+    idle = SimpleNamespace(synchronize=lambda: None)
+    cupy = SimpleNamespace(asarray=np.array, cuda=SimpleNamespace(Device=lambda: idle))
+    monkeypatch.setitem(sys.modules, "cupy", cupy)
+    monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", scipy.sparse)
+    monkeypatch.setattr(long_rows, "MODES", ("auto", "persistent"))
+    for name in ("pool_bytes", "pool_peak_bytes", "reset_pool_peak"):
+        monkeypatch.setattr(gpu_tools, name, lambda: 0)
+    return bench.Bench(tmp_path, "cpu", tiny=True, brief=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("section", [name for name in SECTIONS if name != "startup"])
+def test_each_section_fills_its_columns(cpu_for_a_gpu, section):
+    for table in SECTIONS[section](cpu_for_a_gpu):
+        for row in table.rows:
+            if row.family:
+                problem_files.save(cpu_for_a_gpu.folder, row.family)
+            row = pickle.loads(pickle.dumps(row))
+            assert len([row.label, *row.run(cpu_for_a_gpu)]) == len(table.columns)
+
+
+def test_a_failing_row_does_not_stop_the_next(tmp_path, capsys):
+    rows = [
+        bench.Row("bad", lambda _: 1 / 0, needs_gpu=False),
+        bench.Row("absent", None),
+        bench.Row("good", lambda _: [7], needs_gpu=False),
+    ]
+    table = bench.Table("title", ["case", "ms"], rows)
+    assert whole_solve.print_table(bench.Bench(tmp_path, None), table, operator.call) == 1
+    assert capsys.readouterr().out.splitlines()[-3:] == [
+        "| bad | **failed**: ZeroDivisionError: division by zero |",
+        "| absent | needs a GPU and CuPy |",
+        "| good | 7 |",
+    ]
+
+
+@pytest.mark.slow
+def test_a_worker_that_hangs_is_replaced():
+    with Worker(patience=0.2) as worker:
+        with pytest.raises(BrokenProcessPool):
+            worker.call(time.sleep, 60)
+        assert worker.call(abs, -1) == 1
+
+
+def test_timed_calls_alternate_and_a_stale_answer_is_caught(tmp_path):
+    A, b, seen = np.eye(3), np.ones(3), []
+
+    def solve(A, b):
+        seen.append(A[0, 0])
+        return b / A[0, 0]
+
+    timing = bench.Bench(tmp_path, None).time(solve, bench.host_copies(A, b))
+    assert np.diff(seen).all()
+    bench.check_solution(A, b, timing.result, timing.scale)
+    with pytest.raises(AssertionError, match="the true residual"):
+        bench.check_solution(A, b, b / seen[-2], timing.scale)
+    with pytest.raises(AssertionError, match="the true residual"):
+        bench.check_result(A, b, SimpleNamespace(x=b / 2, residual=0.1, converged=False))
+
+
+@pytest.mark.parametrize("convert", [memory.unsorted_csr, memory.unsorted_coo])
+def test_unsorted_forms_are_the_same_matrix(convert):
+    A = gallery.network(4)
+    assert not convert(A).has_canonical_format
+    np.testing.assert_array_equal(convert(A).toarray(), A.toarray())
+
+
+@pytest.mark.parametrize("scattered", [False, True])
+def test_a_few_long_rows_hold_most_entries(scattered):
+    lengths = np.diff(problems.with_long_rows(10_000, 0.04, scattered).indptr)
+    assert np.sort(lengths)[-400:].sum() > 0.7 * lengths.sum()
+    assert (lengths[400:].max() > 3) == scattered

@@ -50,8 +50,8 @@ class Entrant:
         return importlib.import_module(f"{__name__}.{self.module}").prepare
 
 
-def _ours(title, device, module="with_solver", one_thread=False, **options):
-    return Entrant(title, "itersolve", module, device != "cpu", {"device": device, **options}, one_thread)
+def _ours(title, device, one_thread=False, **options):
+    return Entrant(title, "itersolve", "with_solver", device != "cpu", {"device": device, **options}, one_thread)
 
 
 ENTRANTS = {
@@ -66,5 +66,4 @@ ENTRANTS = {
     "scipy": Entrant("SciPy", "scipy", "with_scipy", False),
     "scipy-1": Entrant("SciPy, one thread", "scipy", "with_scipy", False, one_thread=True),
     "pyamg": Entrant("PyAMG", "pyamg", "with_pyamg", False, one_thread=True),
-    **{f"one-off-{device}": _ours(f'device="{device}"', device, "with_solve") for device in ("cpu", "cuda", "auto")},
 }

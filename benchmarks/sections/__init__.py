@@ -1,0 +1,16 @@
+"""What whole_solve.py measures. A section is a function from a `Bench` to its tables."""
+
+from sections import drift, large, long_rows, memory, small, startup
+
+SECTIONS = {
+    "families": large.whole_solves,
+    "scipy": large.drop_in_cg,
+    "host": large.from_the_host,
+    "small": small.one_small_solve,
+    "devices": small.by_device,
+    "update": large.updates,
+    "startup": startup.first_solves,
+    "drift": drift.drifting_pattern,
+    "long-rows": long_rows.by_mode,
+    "memory": memory.peaks,
+}

@@ -1,0 +1,75 @@
+"""Whole calls on the families of a million rows or so."""
+
+from functools import partial
+
+import itersolve
+from cases import RTOL
+from sections.bench import Row, Table, check_result, check_solution, device_copies, host_copies, milliseconds, upload
+from sections.families import FAILING_MAXITER, MAXITER, SIZES
+
+MILLION_ROWS = ("poisson2d", "anisotropic2d", "triangles2d", "convection2d", "network")
+
+
+def whole_solves(bench):
+    title = f"## `solve(A, b)` from CuPy data, with `maxiter` {MAXITER:,}, or {FAILING_MAXITER:,} for convection2d"
+    columns = ["problem", "rows", "method", "iterations", "status", "true residual", "ms", "solving, ms", "share"]
+    return [Table(title, columns, _family_rows(bench, SIZES, _whole_solve))]
+
+
+def drop_in_cg(bench):
+    title = f"## SciPy's interface from CuPy data: `cg(A, b, rtol={RTOL:g})`"
+    columns = ["problem", "`itersolve.scipy.cg`, ms", "CuPy's `cg`, ms"]
+    return [Table(title, columns, [Row("heat3d", _both_cgs, bench.family("heat3d"))])]
+
+
+def from_the_host(bench):
+    columns = ["problem", "device", "ms", "uploading `A` and `b` with CuPy, ms"]
+    return [Table("## `solve(A, b)` from host data", columns, [Row("heat3d", _host_solve, bench.family("heat3d"))])]
+
+
+def updates(bench):
+    title = "## `update(A)` from CuPy data, with the same pattern and new values"
+    return [Table(title, ["problem", "rows", "entries", "ms"], _family_rows(bench, MILLION_ROWS, _update))]
+
+
+def _family_rows(bench, names, measure):
+    families = map(bench.family, names)
+    return [Row(family.problem, partial(measure, maxiter=family.maxiter), family) for family in families]
+
+
+def _whole_solve(bench, A, b, maxiter):
+    timing = bench.time(partial(itersolve.solve, maxiter=maxiter, warn=False), device_copies(A, b))
+    result = timing.result
+    residual, solving = check_result(A, b, result, timing.scale), result.timings["solve"]
+    method = " + ".join(filter(None, [result.method, result.preconditioner]))
+    outcome = [method, f"{result.iterations:,}", result.status.name, f"{residual:.1e}"]
+    return [f"{len(b):,}", *outcome, timing.ms, milliseconds(solving), f"{solving / timing.last_seconds:.0%}"]
+
+
+def _both_cgs(bench, A, b):
+    from cupyx.scipy.sparse import linalg
+
+    cells, copies = [], device_copies(A, b)
+    for cg in (itersolve.scipy.cg, linalg.cg):
+        timing = bench.time(partial(cg, rtol=RTOL), copies)
+        check_solution(A, b, timing.result[0], timing.scale)
+        cells.append(timing.ms)
+    return cells
+
+
+def _host_solve(bench, A, b):
+    copies = host_copies(A, b)
+    solving = bench.time(itersolve.solve, copies)
+    check_solution(A, b, solving.result.x, solving.scale)
+    uploading = bench.time(lambda A, b: (upload(A), upload(b)), copies)
+    return [solving.result.device, solving.ms, uploading.ms]
+
+
+def _update(bench, A, b, maxiter):
+    copies = device_copies(A, b)
+    with itersolve.Solver(upload(2 * A), maxiter=maxiter, warn=False) as solver:
+        on_device = upload(b)
+        solver.solve(on_device, maxiter=1)  # a solver in a time loop has its graphs already
+        timing = bench.time(lambda A, _: solver.update(A), copies)
+        check_result(A, b, solver.solve(on_device), timing.scale)
+    return [f"{len(b):,}", f"{A.nnz:,}", timing.ms]

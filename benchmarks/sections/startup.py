@@ -1,0 +1,42 @@
+"""What a new process pays before its first answer, with an empty cache and then with a warm one."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+import first_solve
+from sections.bench import Row, Table
+from verdicts import meets_tolerance
+
+_PATIENCE_SECONDS = 25  # so that both processes end before the row is given up
+
+
+def first_solves(bench):
+    title = f"## The first `solve(A, b)` of a new process, on {first_solve.SIDE**2:,} rows of host data, s"
+    rows = [
+        Row("GPU", partial(_empty_then_warm, device=bench.gpu), fills_cache=False),
+        Row("CPU", partial(_empty_then_warm, device="cpu"), needs_gpu=False, fills_cache=False),
+    ]
+    return [Table(title, ["device", "`import itersolve`", "with an empty cache", "with a warm cache"], rows)]
+
+
+def _empty_then_warm(bench, device):
+    with tempfile.TemporaryDirectory() as cache:
+        # The CUDA driver keeps compiled code too.
+        environment = os.environ | {"ITERSOLVE_CACHE": cache, "CUDA_CACHE_PATH": f"{cache}/driver"}
+        empty, warm = _run(device, environment), _run(device, environment)
+    return [f"{seconds:.2f}" for seconds in (warm["import_seconds"], empty["solve_seconds"], warm["solve_seconds"])]
+
+
+def _run(device, environment):
+    command = [sys.executable, first_solve.__file__, device]
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=_PATIENCE_SECONDS)
+    if process.returncode:
+        raise RuntimeError(process.stderr.strip().rpartition("\n")[2] or f"status {process.returncode}")
+    figures = json.loads(process.stdout.splitlines()[-1])
+    if not meets_tolerance(figures["residual"]):
+        raise AssertionError(f"the true residual is {figures['residual']:.2e} of ‖b‖")
+    return figures
