@@ -23,7 +23,10 @@ from itersolve.result import Result, Status
 from itersolve.solving.request import Progress
 from itersolve.solving.solver import Solver
 from itersolve.solving.vectors import as_given, new_solution
-from itersolve.sparse.inputs import checked_array, checked_matrix, checked_vector, is_hermitian
+from itersolve.sparse.importing import checked_matrix
+from itersolve.sparse.inputs import checked_array, checked_vector
+from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.symmetry import classify
 from itersolve.support.checks import check_integer, check_name, check_real
 
 __all__ = ["bicgstab", "cg", "gmres", "minres"]
@@ -272,7 +275,7 @@ def _check_hermitian(A: Any, name: str) -> None:
     if isinstance(A, Operator):
         hermitian = A._hermitian
     elif (operator := as_operator(A, name)) is None:
-        hermitian = is_hermitian(checked_matrix(A, name))
+        hermitian = bool(classify(SparseMatrix.from_host(checked_matrix(A, name), name), tests_symmetry=True)[0].all())
     else:
         u, v = np.random.default_rng(0).standard_normal((2, operator.shape[0])).astype(operator.dtype)
         Au, Av = _product(A, u), _product(A, v)

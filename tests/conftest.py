@@ -10,7 +10,8 @@ import pytest
 
 from itersolve.backends.cpu import native
 from itersolve.backends.cuda import choice
-from itersolve.gpu import control, device, driver, kernels
+from itersolve.compiler import plan_cache
+from itersolve.gpu import control, device, driver, kernels, memory
 from itersolve.support.handles import Cancellation
 from tests.devices import GPUS
 
@@ -53,6 +54,7 @@ def clear_caches():
     """
     device.why_no_gpu.cache_clear()
     device.get_device.cache_clear()
+    plan_cache.plans.clear()
 
 
 @contextmanager
@@ -100,6 +102,7 @@ def simulated(monkeypatch):
     monkeypatch.setattr(driver, "api", lambda: fake)
     monkeypatch.setattr(kernels, "kernel_code", fake.kernel_code)
     monkeypatch.setattr(kernels, "wrapper_code", fake.wrapper_code)
+    monkeypatch.setattr(memory, "SEPARATE_ALLOCATIONS", True)
     monkeypatch.setattr(control, "control_code", fake.control_code)
     clear_caches()
     yield fake

@@ -5,10 +5,11 @@ import random
 import numpy as np
 import scipy.sparse as sp
 
-from itersolve.compiler.nodes import INT, REAL, Kind
+from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import dot, maximum, norm, sqrt, where, zeros_like
 from itersolve.compiler.state import LaunchOrder, Program, Variables
 from itersolve.sparse.storage import stored_matrix
+from itersolve.support.dtypes import INT, REAL
 from tests.judge import random_vector
 
 LONG, SHORT = 13, 5

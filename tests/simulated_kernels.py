@@ -13,6 +13,7 @@ import numpy as np
 from numba import cuda
 from numba.cuda.simulator.kernelapi import Dim3, FakeCUDAModule
 
+from itersolve.backends import primitives
 from tests.simulated_team import TeamPrimitives
 
 WARP_SIZE = 2
@@ -110,6 +111,8 @@ class Simulator(TeamPrimitives):
     warp_size, sqrt, nanoseconds = WARP_SIZE, np.sqrt, time.perf_counter_ns
 
     def __init__(self):
+        names = "atomic_add", "atomic_max", "claim", "bits_of", "from_bits", "scramble"
+        self.SET_UP = {name: getattr(primitives, name) for name in names}
         self.cuda, self._offered = RunningKernel(), {}
         self._random = random.Random(0)
 
@@ -169,6 +172,16 @@ class Simulator(TeamPrimitives):
         return types.FunctionType(function.__code__, namespace, closure=function.__closure__)
 
     _one_at_a_time = threading.Lock()
+
+    def launch_in_turn(self, function, blocks, threads, args):
+        """For set-up kernels, which have no barriers: their threads run one after another, in a shuffled order."""
+        places = list(np.ndindex(blocks, threads))
+        self._random.shuffle(places)
+        with self._one_at_a_time, np.errstate(all="ignore"):
+            for block, thread in places:
+                indices = {"blockIdx": block, "threadIdx": thread, "blockDim": threads}
+                self.cuda.module = types.SimpleNamespace(**{name: Dim3(x, 0, 0) for name, x in indices.items()})
+                function(*args)
 
     def launch(self, function, grid, block, shared_bytes, args):
         blocks = list(np.ndindex(*grid))

@@ -1,44 +1,76 @@
-"""A plan that is ready to run on one device."""
+"""A plan that is bound to its data, and ready to run on one device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.backends.queue import Queue
+from itersolve.compiler.bindings import Bindings, Input, Space
 from itersolve.compiler.opaque import Opaque
 from itersolve.compiler.plan import Plan, Stage
-from itersolve.compiler.stage_writer import Copy, StageWriter
+from itersolve.compiler.stage_writer import Copy, Source, StageWriter
 from itersolve.compiler.workspace import Workspace
 from itersolve.errors import Error
 from itersolve.gpu.arrays import DeviceArray, Vector, new_cupy_array
+from itersolve.support.dtypes import DType, HostArray
 from itersolve.support.handles import Cancellation
 from itersolve.support.profiles import Stopwatch
 
 Inputs = Mapping[str, Vector | None]
 
 
+class Emitted:
+    """A plan's stages as one back end has written them, and all that they refer to. Engines share it."""
+
+    def __init__(self, plan: Plan, writers: Sequence[StageWriter]) -> None:
+        self.writers = writers
+        pointers = dict.fromkeys(p.source for writer in writers for p in writer.parameters if p.is_pointer)
+        self.arrays = [source for source in pointers if isinstance(source, Input)]
+        self.workspaces = [source for source in pointers if isinstance(source, Workspace)]
+        self.copies = [Copy(buffer, number) for buffer in plan.buffers for number in range(buffer.copies)]
+        sizes = dict.fromkeys(p.source for writer in writers for p in writer.parameters if not p.is_pointer)
+        self.sizes = [source for source in sizes if isinstance(source, Input | Space)]
+        self.callees = list(dict.fromkeys(writer.callee for writer in writers if writer.callee is not None))
+
+
+def size_of(source: Source, bindings: Bindings) -> int:
+    """The value of a parameter that is no pointer, and not one of an engine's own."""
+    if isinstance(source, Input):
+        return int(bindings.values[source.number])
+    assert isinstance(source, int | Space)
+    return source if isinstance(source, int) else bindings.length(source)
+
+
 class Engine(ABC):
-    """Use it within `active()`: `reset`, `write` the vectors, `start`, `complete`, and `read` them back."""
+    """Use it within `active()`: `reset`, `start` with the vectors, `complete`, and `read` them back."""
 
     device: str
     mode: str
     unrolls: tuple[int, ...] = ()
-    writers: Sequence[StageWriter]
     like: Vector  # b: opaque stages make their arrays in its library
     words: NDArray[np.int64]  # the scalars, as the host last saw them
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self._has_opaque_stages = plan, plan.has_opaque_stages
-        self._views: dict[str, NDArray[Any]] = {}
+    def __init__(self, plan: Plan, bindings: Bindings, emitted: Emitted, queue: Queue) -> None:
+        self.plan, self.emitted, self.queue = plan, emitted, queue
+        self._views: dict[str, HostArray] = {}
+        self._note(bindings)
+
+    def _note(self, bindings: Bindings) -> None:
+        arrays = map(bindings.array, self.emitted.arrays)
+        self.bindings, self._users_arrays = bindings, [array for array in arrays if isinstance(array, DeviceArray)]
+
+    def rebind(self, bindings: Bindings) -> bool:
+        """Takes other data for the same plan, if that saves anything. Otherwise it is False, and nothing changes."""
+        return False
 
     def active(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def reset(self, scalars: Mapping[str, Any]) -> None:
+    def reset(self, scalars: Mapping[str, float]) -> None:
         """Sets every scalar to zero, apart from those given."""
         self.words.fill(0)
         for name, value in scalars.items():
@@ -55,13 +87,13 @@ class Engine(ABC):
     def _words_now(self) -> NDArray[np.int64]:
         return self.words.copy()
 
-    def set(self, name: str, value: Any) -> None:
+    def set(self, name: str, value: float) -> None:
         self._view(name)[0] = value
 
     def follow(self, vectors: list[Vector], stream: int | None) -> None:
         """Gets ready for a run on these vectors, of which the first is `b`."""
-        self.like = vectors[0] if self._has_opaque_stages else np.empty(0)
-        self.follow_arrays([*vectors, *self.referenced], stream)
+        self.like = vectors[0] if self.plan.has_opaque_stages else np.empty(0)
+        self.queue.follow([*vectors, *self._users_arrays], stream)
 
     @abstractmethod
     def start(self, section: str, stopwatch: Stopwatch | None = None, inputs: Inputs | None = None) -> None:
@@ -85,32 +117,20 @@ class Engine(ABC):
         self._write(self._current(name), vector)
 
     def read(self, name: str, vector: Vector) -> None:
-        """Copies a vector variable into an array of its type."""
+        """Copies a vector variable into an array."""
         self._read(self._current(name), vector)
-
-    def adopt(self, plan: Plan) -> bool:
-        """Takes over the operands of a plan that differs in nothing else, if that saves anything."""
-        return False
-
-    def reload(self, operand: NDArray[Any]) -> None:  # noqa: B027 - the CPU reads the array itself
-        """Takes note that an operand was changed in place."""
 
     def _run_opaque(self, stage: Stage) -> None:
         """The function gets arrays of its own, so that it can keep or change them."""
         (node,), (source,), (target,) = stage.products, stage.gathers.values(), stage.writes
-        x, out = (_new_array(self.like, node.detail, place.buffer.dtype) for place in (source, target))
-        self.follow_arrays([x])
+        opaque: Opaque = self.bindings[node.detail]
+        x, out = (_new_array(self.like, opaque, place.buffer.dtype) for place in (source, target))
+        self.queue.follow([x])
         self._read(Copy(source.buffer, 0), x)
-        node.detail.apply(*(array.array if isinstance(array, DeviceArray) else array for array in (x, out)))
-        self.follow_arrays([out])
+        opaque.apply(*(array.array if isinstance(array, DeviceArray) else array for array in (x, out)))
+        self.queue.follow([out])
         self._write(Copy(target.buffer, 0), out)
-        self.finish_copies()
-
-    def follow_arrays(self, vectors: list[Vector], stream: int | None = None) -> None:  # noqa: B027 - as below
-        """Puts its work after that which makes the vectors, and after the caller's stream."""
-
-    def finish_copies(self) -> None:  # noqa: B027 - the CPU waits as it copies
-        pass
+        self.queue.wait()
 
     @abstractmethod
     def read_log(self, name: str, count: int) -> NDArray[np.float64]:
@@ -122,36 +142,21 @@ class Engine(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def operands(self) -> Iterator[NDArray[Any]]:
-        """Each constant array that a stage reads, once."""
-        sources = (parameter.source for writer in self.writers for parameter in writer.parameters)
-        return iter({id(source): source for source in sources if isinstance(source, np.ndarray)}.values())
-
-    @cached_property
-    def referenced(self) -> list[DeviceArray]:
-        """A user's own device arrays that stages read."""
-        sources = (parameter.source for writer in self.writers for parameter in writer.parameters)
-        return list(dict.fromkeys(source for source in sources if isinstance(source, DeviceArray)))
-
-    def workspaces(self) -> list[Workspace]:
-        sources = (parameter.source for writer in self.writers for parameter in writer.parameters)
-        return list(dict.fromkeys(source for source in sources if isinstance(source, Workspace)))
-
     def bytes_of(self, workspace: Workspace) -> int:
-        return workspace.nbytes
+        return self.bindings[workspace].nbytes
 
     def _current(self, name: str) -> Copy:
         buffer = self.plan.vectors[name]
         return Copy(buffer, 0 if buffer.flip is None else int(self.words[buffer.flip.word]))
 
-    def _view(self, name: str) -> NDArray[Any]:
+    def _view(self, name: str) -> HostArray:
         if name not in self._views:
             _, dtype, word = self.plan.scalars[name]
             self._views[name] = self.words[word : word + 1 + (dtype.kind == "c")].view(dtype)
         return self._views[name]
 
 
-def _new_array(like: Vector, opaque: Opaque, dtype: np.dtype[Any]) -> Vector:
+def _new_array(like: Vector, opaque: Opaque, dtype: DType) -> Vector:
     if opaque.library == "cupy":
         return new_cupy_array(opaque.array_shape, dtype)
     if opaque.library is None and isinstance(like, DeviceArray):
@@ -160,11 +165,11 @@ def _new_array(like: Vector, opaque: Opaque, dtype: np.dtype[Any]) -> Vector:
 
 
 @contextmanager
-def compiling(writer: StageWriter) -> Iterator[None]:
-    """Puts a failure in a user's function down to that function."""
+def compiling(callee: Callable[..., object]) -> Iterator[None]:
+    """Puts a failure to compile down to a user's function."""
     try:
         yield
+    except (Error, MemoryError):
+        raise
     except Exception as error:
-        if writer.callee is None or isinstance(error, Error | MemoryError):
-            raise
-        raise TypeError(f"the Operator's function {writer.callee.__name__} does not compile.\n{error}") from error
+        raise TypeError(f"the Operator's function {callee.__name__} does not compile.\n{error}") from error

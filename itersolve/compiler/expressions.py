@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.compiler.nodes import BOOL, INT, REAL, Node
+from itersolve.compiler.nodes import Node
 from itersolve.compiler.traced import common_dtype
+from itersolve.support.dtypes import BOOL, INT, REAL
 
 # Every name that a back end's frame or namespace holds. The namespaces cannot be asked, because that would import
-# Numba even when the cache is warm, so tests/test_names.py checks this list against them and the generated sources.
+# Numba even when the cache is warm, so a test checks this list against them and the generated sources.
 _RESERVED = """
     abs abs_squared add_complex_product add_pairs add_product address_of arguments arrivals as_array at barrier base
     block_on_stack bool_ combine combine_all complex complex128 complex64 complex_abs complex_divide copy_words cuda
     dots_of_block dots_of_grid dots_of_rows dots_with end first_row flag float32 float64 fold give_sums grid_barrier i
-    in_shared inf inside int32 int64 integers jit k kernel lane last_row loose_add min multiply_diagonals n nan
-    nanoseconds offset own_row partials parts phase pointer range reals row scratch select shift sqrt stride
-    sum_blocks sum_grid sum_lane_pairs sum_lanes sum_threads sums term ticket uint32 uint8 value_or_nan weighted
+    in_shared inf inside int32 int64 integers jit k kernel lane lane_bits lanes last_row loose_add min
+    multiply_diagonals n nan nanoseconds offset own_row partials parts phase pointer range reals row scratch select
+    shift sqrt stride sum_blocks sum_grid sum_lane_pairs sum_lanes sum_threads sums term term_number ticket uint32 uint8
+    value_or_nan weighted
 """.split()  # noqa: SIM905
 
 
@@ -74,7 +76,7 @@ def emit(node: Node, text_of: Callable[[Node], str]) -> str:
     """The expression for an element-wise or scalar node, given those of its arguments."""
 
     def as_type(arg: Node, dtype: np.dtype[Any]) -> str:
-        return literal(arg.detail, dtype) if arg.op == "literal" else converted(text_of(arg), arg.dtype, dtype)
+        return literal(arg.detail, dtype) if arg.is_literal else converted(text_of(arg), arg.dtype, dtype)
 
     args, dtype = node.args, node.dtype
     match node.op:

@@ -13,7 +13,7 @@ class Liveness:
 
     def at_end(self, section: Section) -> set[str]:
         targets = [jump.target for jump in section.jumps]
-        if not any(jump.when.op == "literal" and jump.when.detail for jump in section.jumps):
+        if not any(jump.when.is_literal and jump.when.detail for jump in section.jumps):
             targets.append(HALT)
         return set().union(*(self.at_start[target] for target in targets))
 
@@ -33,7 +33,7 @@ def find_liveness(trace: Trace) -> Liveness:
         changed = False
         for section in reversed(trace.sections):
             needed = ancestors([*liveness.stores(section).values(), *section.effects()])
-            live = {node.detail for node in needed if node.op == "variable"}
+            live = {node.variable for node in needed if node.variable}
             live |= (liveness.at_end(section) - set(section.assigned)) | liveness.at_exits(section)
             changed |= live != liveness.at_start[section.name]
             liveness.at_start[section.name] = live
@@ -55,7 +55,7 @@ def find_aliases(trace: Trace, liveness: Liveness) -> dict[str, str]:
     seen_by_host = {*trace.program.inputs, *trace.program.outputs}
     groups: list[list[str]] = []
     for name, kind in trace.kinds.items():
-        if kind.length is not None and name not in seen_by_host:
+        if kind.space is not None and name not in seen_by_host:
             group = next((group for group in groups if all(agree(name, other) for other in group)), None)
             if group is None:
                 groups.append([name])

@@ -2,14 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.compiler.nodes import Kind, widest
+from itersolve.compiler.bindings import Component, External, Size, Space
+from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import Value
 from itersolve.compiler.traced import Traced, lift
+from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.memory import Array
+from itersolve.support.dtypes import DType, widest
 
 Rows = NDArray[np.int64]
 
@@ -19,36 +24,44 @@ TILE = 32  # rows whose values on diagonals are stored together, so that a warp 
 class Tiles(NamedTuple):
     """Cyclic diagonals. Entry `k` of the row at a place is in tile `place // TILE`, at `[k, place % TILE]`."""
 
-    values: NDArray[Any]
-    codes: NDArray[np.uint8]  # each row's place, if it is coded; otherwise that is the row's number
-    offsets: NDArray[np.uint32]
-    is_coded: bool
+    values: Array
+    codes: Array  # each row's place, if it is coded; otherwise that is the row's number
+    offsets: Array
+    is_coded: Size
+    width: Size
 
 
 class Part(NamedTuple):
     """Range `r` of rows reads only `array[lo[r]:hi[r]]`."""
 
-    array: NDArray[Any]
+    array: Array
     lo: Rows
     hi: Rows
 
     @classmethod
-    def of(cls, array: NDArray[Any], lo: NDArray[Any], hi: NDArray[Any], is_read: NDArray[np.bool_]) -> "Part":
-        return cls(array, np.where(is_read, lo, 0).astype(np.int64), np.where(is_read, hi, 0).astype(np.int64))
+    def of(cls, array: Array, bounds: Rows, lo: Rows | int, hi: Rows | int) -> "Part":
+        has_rows = bounds[1:] > bounds[:-1]
+        return cls(array, has_rows * lo, has_rows * hi)
+
+
+@dataclass(eq=False)
+class Argument(Component):
+    """Of a user's row function. A scalar has no extents."""
+
+    array: Array | DeviceArray
+    extents: tuple[Size, ...]
 
 
 class RowWriter(Protocol):
     """A back end's side of writing the source of one row's product.
 
-    The row is `i`. It is shared by `lanes` threads, of which this one is number `lane`.
+    The row is `i`. It is the outline of a matrix that is asked, so the source can depend on no data and no size.
     """
 
-    lanes: int
-
-    def array(self, name: str, values: NDArray[Any]) -> str:
+    def array(self, name: str, values: Array) -> str:
         """Makes an array an argument of the kernel, and returns its name there."""
 
-    def size(self, name: str, value: int) -> str:
+    def size(self, name: str, value: Size) -> str:
         """Makes a 32-bit size an argument of the kernel, and returns its name there."""
 
     def local(self, name: str, expression: str) -> str:
@@ -60,16 +73,22 @@ class RowWriter(Protocol):
     def add_entries(self, first: str, end: str, value: str, column: str) -> None:
         """Adds `value` times entry `column` of the vector, for `k` from `first` up to `end`. Both may name `{k}`."""
 
-    def add_call(self, function: Any, shape: tuple[int, ...], args: tuple[Any, ...]) -> None:
+    def add_call(self, function: External, shape: tuple[Size, ...], args: tuple[Argument, ...]) -> None:
         """Adds `function(*index, vector, *args)`, with the vector and the row's index in that shape."""
 
 
-class Matrix(ABC):
+@dataclass(eq=False)
+class Matrix(Component, ABC):
     """A stored matrix. `matrix @ v` is traced if `v` is, and computed by NumPy otherwise."""
 
     name: str
-    shape: tuple[int, int]
-    dtype: np.dtype[Any]
+    rows: Space
+    columns: Space
+    dtype: DType
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.size, self.columns.size
 
     @property
     @abstractmethod
@@ -90,12 +109,20 @@ class Matrix(ABC):
         """For a back end that has a faster way through diagonals than `write_row`."""
         return None
 
-    def parts(self, first: Rows, last: Rows) -> Iterator[Part]:
-        """What the rows from each `first` up to its `last` read of each array that `write_row` names.
+    def parts(self, bounds: Rows) -> Iterator[Part]:
+        """What the rows between each two bounds read of each array that `write_row` names.
 
         The arrays are the same objects every time. An empty range reads `[0:0]`. One left out may be read anywhere.
         """
         return iter(())
+
+    def entries_before(self, rows: Rows) -> Rows | None:
+        """The entries in all rows before each of these. None if all rows cost about the same."""
+        return None
+
+    def rows_of_equal_work(self, parts: int, row_cost: int) -> Rows:
+        """Bounds that share out the entries, and `row_cost` for each row. Only if `entries_before` tells them."""
+        raise NotImplementedError
 
     @abstractmethod
     def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
@@ -115,10 +142,11 @@ class Matrix(ABC):
         if not isinstance(x, Traced):
             return (b - self.multiply(x.astype(np.result_type(x, np.longdouble)))).astype(widest(x.dtype))
         kind = self._product_kind(x)
-        return x.derive("residual", (x.node, lift(x.tape, b)), Kind(widest(kind.dtype), kind.length), self)
+        return x.derive("residual", (x.node, lift(x.tape, b)), Kind(widest(kind.dtype), kind.space), self)
 
     def _product_kind(self, vector: Traced) -> Kind:
-        if vector.node.length != self.shape[1]:
-            given = f"one of length {vector.node.length}" if vector.node.is_vector else "a scalar"
-            raise ValueError(f"{self.name} multiplies a vector of length {self.shape[1]}, not {given}")
-        return Kind(np.result_type(self.dtype, vector.dtype), self.shape[0])
+        tape = vector.tape
+        if vector.node.space is not tape.outline(self.columns):
+            given = tape.describe(vector.node.space).replace("a vector", "one")
+            raise ValueError(f"{self.name} multiplies {tape.describe(self.columns)}, not {given}")
+        return Kind(np.result_type(self.dtype, vector.dtype), self.rows)

@@ -6,22 +6,46 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
+from itersolve.compiler.bindings import Bindings, Space
+from itersolve.support.dtypes import DType
 
-BOOL, INT, REAL, COMPLEX = (np.dtype(name) for name in ("bool", "int64", "float64", "complex128"))
 
-STORED = frozenset({"variable", "operand"})  # already in memory when a section begins
-PRODUCTS = frozenset({"product", "residual"})  # read all of their first argument to make one row
-REDUCTIONS = frozenset({"dot", "squares", "dots"})
-OWN_STAGE = frozenset({"sweep", "opaque"})  # each is a stage of its own, and leaves its vector in memory
-IN_MEMORY = STORED | OWN_STAGE
+class Traits(NamedTuple):
+    """All that the planner and the back ends need to know of an operation, apart from its source."""
+
+    is_stored: bool = False  # it is in memory when a section begins
+    has_own_stage: bool = False  # and leaves its vector in memory
+    gathers: int = 0  # so many of its first arguments are read at other rows than its own
+    reduces: bool = False
+    fills_partial_sums: bool = False  # so its stage can hold no other sum
+    reads_basis: bool = False
+    overwrites: int | None = None  # the argument in whose memory it works, if it has that one
+    scatters: bool = False  # it writes rows of its own choosing
+    runs_on_host: bool = False
+    has_effects: bool = False  # so it needs a stage even if it waits for none
+
+
+_ELEMENTWISE = Traits()
+_TRAITS = {
+    "variable": Traits(is_stored=True),
+    "operand": Traits(is_stored=True),
+    "product": Traits(gathers=1),
+    "residual": Traits(gathers=1),
+    "dot": Traits(reduces=True),
+    "squares": Traits(reduces=True),
+    "dots": Traits(reduces=True, fills_partial_sums=True, reads_basis=True),
+    "combination": Traits(reads_basis=True),
+    "sweep": Traits(has_own_stage=True, gathers=2, overwrites=1, scatters=True),
+    "opaque": Traits(has_own_stage=True, gathers=1, runs_on_host=True),
+    "routine": Traits(has_effects=True),
+}
 
 
 class Kind(NamedTuple):
-    """The type of a value. A scalar has no length."""
+    """The type of a value. A scalar has no space."""
 
-    dtype: np.dtype[Any]
-    length: int | None = None
+    dtype: DType
+    space: Space | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -30,23 +54,40 @@ class Node:
 
     op: str
     args: tuple[Node, ...]
-    dtype: np.dtype[Any]
-    length: int | None
-    detail: Any  # a variable's name, a literal's value, an operand's array, a product's matrix, a workspace
+    dtype: DType
+    space: Space | None
+    detail: Any  # a variable's name, a literal's value, or the outline of an operand, a matrix or a workspace
     order: int
+    traits: Traits
     name: str | None = None  # what the author called it
 
     @property
     def kind(self) -> Kind:
-        return Kind(self.dtype, self.length)
+        return Kind(self.dtype, self.space)
 
     @property
     def is_vector(self) -> bool:
-        return self.length is not None
+        return self.space is not None
+
+    @property
+    def is_literal(self) -> bool:
+        return self.op == "literal"
+
+    @property
+    def is_operand(self) -> bool:
+        return self.op == "operand"
+
+    @property
+    def variable(self) -> str | None:
+        """The variable whose old value this is."""
+        return str(self.detail) if self.op == "variable" else None
+
+    @property
+    def is_in_memory(self) -> bool:
+        return self.traits.is_stored or self.traits.has_own_stage
 
     def gathers(self, position: int) -> bool:
-        """Whether it reads that argument at other rows than its own."""
-        return self.op in OWN_STAGE or (self.op in PRODUCTS and position == 0)
+        return position < self.traits.gathers
 
     def __repr__(self) -> str:
         return self.name or f"t{self.order}"
@@ -55,16 +96,33 @@ class Node:
 class Tape:
     """Makes the nodes of one section. Asking twice for the same operation gives the same node."""
 
-    def __init__(self) -> None:
+    def __init__(self, bindings: Bindings) -> None:
+        self.bindings = bindings
         self._nodes: dict[Hashable, Node] = {}
 
-    def node(self, op: str, args: tuple[Node, ...], kind: Kind, detail: Any = None) -> Node:
-        # repr tells 0.0 from -0.0, and makes NaN equal to itself.
-        identity = repr(detail) if op in ("literal", "variable") else id(detail)
-        key = (op, args, kind, identity)
+    def node(self, op: str, args: tuple[Node, ...], kind: Kind, detail: object = None) -> Node:
+        """A node keeps only outlines, whatever it is given."""
+        if op in ("literal", "variable") or detail is None:
+            identity: Hashable = repr(detail)  # it tells 0.0 from -0.0, and makes NaN equal to itself
+        else:
+            detail = self.bindings.outline(detail)
+            identity = vars(detail)["number"]
+        space = self.outline(kind.space)
+        key = (op, tuple(arg.order for arg in args), kind.dtype, space and space.number, identity)
         if key not in self._nodes:
-            self._nodes[key] = Node(op, args, kind.dtype, kind.length, detail, len(self._nodes))
+            traits = _TRAITS.get(op, _ELEMENTWISE)
+            self._nodes[key] = Node(op, args, kind.dtype, space, detail, len(self._nodes), traits)
         return self._nodes[key]
+
+    def outline(self, space: Space | None) -> Space | None:
+        return space and self.bindings.outline(space)
+
+    def describe(self, space: Space | None) -> str:
+        return "a scalar" if space is None else f"a vector of length {self.bindings.length(self.outline(space))}"
+
+    @property
+    def signature(self) -> Hashable:
+        return tuple((key, node.name) for key, node in self._nodes.items())
 
 
 def ancestors(roots: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Node]:
@@ -77,12 +135,3 @@ def ancestors(roots: Iterable[Node], stop_at: Iterable[Node] = ()) -> list[Node]
             if node not in boundary:
                 pending.extend(node.args)
     return sorted(seen, key=lambda node: node.order)
-
-
-def widest(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The 64-bit type of the same family. Scalars and sums always have it."""
-    return {"b": BOOL, "i": INT, "u": INT, "f": REAL, "c": COMPLEX}[dtype.kind]
-
-
-def real_part(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype

@@ -1,29 +1,25 @@
 """A product that only Python can take. It is a stage of its own, which the host runs."""
 
-import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from itersolve.compiler.bindings import Untraced
 from itersolve.compiler.matrix import Matrix, RowWriter
 from itersolve.compiler.primitives import Value, widen
 from itersolve.compiler.traced import Traced
+from itersolve.support.dtypes import HostArray
 
 
+@dataclass(eq=False)
 class Opaque(Matrix):
-    def __init__(
-        self,
-        name: str,
-        apply: Callable[[Any, Any], Any],
-        shape: tuple[int, ...],
-        dtype: np.dtype[Any],
-        library: str | None,
-    ) -> None:
-        """`apply(x, out)` takes arrays of that shape, from the library named or else from that of `b`."""
-        self.name, self.apply, self.array_shape, self.dtype, self.library = name, apply, shape, dtype, library
-        self.shape = (math.prod(shape),) * 2
+    """`apply(x, out)` takes arrays of that shape, from the library named or else from that of `b`."""
+
+    apply: Untraced[Callable[[Any, Any], object]]
+    array_shape: Untraced[tuple[int, ...]]
+    library: Untraced[str | None]
 
     def __str__(self) -> str:
         return f"a Python function on {self.shape[0]:,} entries"
@@ -39,7 +35,7 @@ class Opaque(Matrix):
     def write_row(self, row: RowWriter) -> None:
         raise TypeError("it has no rows")
 
-    def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
+    def multiply(self, vector: HostArray) -> HostArray:
         product = np.zeros(self.array_shape, np.result_type(vector, self.dtype))
         self.apply(vector.reshape(self.array_shape).copy(), product)
         return product.reshape(-1)

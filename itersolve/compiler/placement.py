@@ -6,14 +6,16 @@ users are one deeper than its terms. Element-wise work waits for its first user,
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from itersolve.compiler.nodes import IN_MEMORY, OWN_STAGE, REDUCTIONS, STORED, Node, ancestors
+from itersolve.compiler.bindings import Space
+from itersolve.compiler.nodes import Node, ancestors
 from itersolve.compiler.trace import Section
 
 
 @dataclass
 class Placement:
-    lengths: list[int]  # of each stage
+    spaces: list[Space | None]  # of each stage
     nodes: list[Node]
     stage_of: dict[Node, int]  # lacks what is in memory, and the scalars that any stage can work out for itself
     store_stage: dict[str, int]  # of each vector variable
@@ -25,7 +27,7 @@ def place(section: Section, stores: Mapping[str, Node], protected: set[str]) -> 
     nodes = ancestors([*stores.values(), *section.effects()])
     ready = _earliest_depths(nodes)
     vectors = {name: node for name, node in stores.items() if node.is_vector}
-    sums = [node for node in nodes if node.op in REDUCTIONS]
+    sums = [node for node in nodes if node.traits.reduces]
     deepest = max([0, *(ready[node] for node in vectors.values()), *(ready[node] - 1 for node in sums)])
     after_exits = min(deepest, max((max(ready[exit.when], 1) for exit in section.exits), default=0))
 
@@ -38,15 +40,17 @@ def place(section: Section, stores: Mapping[str, Node], protected: set[str]) -> 
             break
         wanted = delayed
 
-    keys = {node: _stage_key(node, at) for node, at in depth.items() if node.op not in STORED}
+    keys = {node: _stage_key(node, at) for node, at in depth.items() if not node.traits.is_stored}
     keys |= _separate_dots(sums, keys)
-    # A routine has effects, so unlike other scalar work it needs a stage even if it waits for none.
-    keys |= {node: (0, 0, 0) for node in nodes if node.op == "routine" and not any(ready[arg] for arg in node.args)}
-    store_keys = {
-        name: (wanted[name], node.length or 0, 0) if node.op in IN_MEMORY else keys[node]
-        for name, node in vectors.items()
+    keys |= {
+        node: _StageKey(0, None)
+        for node in nodes
+        if node.traits.has_effects and not any(ready[arg] for arg in node.args)
     }
-    stages = sorted({*keys.values(), *store_keys.values()})
+    store_keys = {
+        name: _StageKey(wanted[name], node.space) if node.is_in_memory else keys[node] for name, node in vectors.items()
+    }
+    stages = sorted({*keys.values(), *store_keys.values()}, key=_StageKey.rank)
     index = {key: number for number, key in enumerate(stages)}
     stage_of = {node: index[key] for node, key in keys.items()}
     for node in nodes:
@@ -56,38 +60,47 @@ def place(section: Section, stores: Mapping[str, Node], protected: set[str]) -> 
     exit_stages: list[int] = []
     for exit in section.exits:  # in the author's order, so that the first failure is the one reported
         exit_stages.append(max([stage_of.get(exit.when, 0), *exit_stages]))
-    lengths = [length for _, length, _ in stages] or [0]
-    return Placement(lengths, nodes, stage_of, {name: index[key] for name, key in store_keys.items()}, exit_stages)
+    spaces = [key.space for key in stages] or [None]
+    return Placement(spaces, nodes, stage_of, {name: index[key] for name, key in store_keys.items()}, exit_stages)
 
 
-def _stage_key(node: Node, depth: int) -> tuple[int, int, int]:
-    """Work at one depth on one number of rows shares a stage."""
-    if node.op in OWN_STAGE:
-        return depth, len(node.detail.rows) if node.op == "sweep" else node.length or 0, 1 + node.order
-    return depth, (node.args[0].length if node.op in REDUCTIONS else node.length) or 0, 0
+class _StageKey(NamedTuple):
+    """Work at one depth on one space shares a stage, unless it must be apart."""
+
+    depth: int
+    space: Space | None
+    apart: int = 0
+
+    def rank(self) -> tuple[int, int, int]:
+        return self.depth, -1 if self.space is None else self.space.number, self.apart
 
 
-def _separate_dots(sums: list[Node], keys: Mapping[Node, tuple[int, int, int]]) -> dict[Node, tuple[int, int, int]]:
+def _stage_key(node: Node, depth: int) -> _StageKey:
+    if node.traits.has_own_stage:
+        return _StageKey(depth, node.detail.couplings.rows if node.traits.scatters else node.space, 1 + node.order)
+    return _StageKey(depth, node.args[0].space if node.traits.reduces else node.space)
+
+
+def _separate_dots(sums: list[Node], keys: Mapping[Node, _StageKey]) -> dict[Node, _StageKey]:
     """Inner products with a basis fill all of a stage's partial sums, so beside other sums they get a later stage."""
-    taken = {keys[node] for node in sums if node.op != "dots"}
+    taken = {keys[node] for node in sums if not node.traits.fills_partial_sums}
     moved = {}
-    for node in (node for node in sums if node.op == "dots"):
-        depth, length, _ = key = keys[node]
-        if key in taken:
-            moved[node] = depth, length, 1 + node.order
-        taken.add(key)
+    for node in (node for node in sums if node.traits.fills_partial_sums):
+        if keys[node] in taken:
+            moved[node] = keys[node]._replace(apart=1 + node.order)
+        taken.add(keys[node])
     return moved
 
 
 def _ends_a_stage(node: Node) -> bool:
-    return node.op in REDUCTIONS or node.op in OWN_STAGE
+    return node.traits.reduces or node.traits.has_own_stage
 
 
 def _earliest_depths(nodes: list[Node]) -> dict[Node, int]:
     ready: dict[Node, int] = {}
     for node in nodes:
-        waits = (ready[arg] + (node.gathers(k) and arg.op not in IN_MEMORY) for k, arg in enumerate(node.args))
-        ready[node] = max([int(node.op == "routine"), *waits]) + _ends_a_stage(node)
+        waits = (ready[arg] + (node.gathers(k) and not arg.is_in_memory) for k, arg in enumerate(node.args))
+        ready[node] = max([int(node.traits.has_effects), *waits]) + _ends_a_stage(node)
     return ready
 
 
@@ -100,8 +113,8 @@ def _latest_depths(
 
     def read(node: Node, at: int, made_by: int) -> None:
         depth[node] = min(depth.get(node, made_by), made_by)
-        if node.op == "variable":
-            last_read[node.detail] = max(last_read.get(node.detail, 0), at)
+        if node.variable:
+            last_read[node.variable] = max(last_read.get(node.variable, 0), at)
 
     for node, at in stores:
         read(node, at, at)

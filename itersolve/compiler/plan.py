@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
+from itersolve.compiler.bindings import Bindings, Space
 from itersolve.compiler.matrix import Matrix
-from itersolve.compiler.nodes import Node
-from itersolve.compiler.state import HALT, Program
+from itersolve.compiler.nodes import Node, ancestors
+from itersolve.compiler.state import HALT
 from itersolve.compiler.trace import LogEntry
+from itersolve.compiler.workspace import Basis
+from itersolve.support.recent import Recent
 
+T = TypeVar("T")
+
+_MOST_DERIVED = 64
 PHASE_WORD = 0  # of the scalars: the number of the section that is running, or 0 once halted
 
 
@@ -30,16 +38,15 @@ class Buffer:
 
     name: str
     dtype: np.dtype[Any]
-    length: int
+    space: Space
     flip: Slot | None = None
 
     @property
     def copies(self) -> int:
         return 1 if self.flip is None else 2
 
-    @property
-    def nbytes(self) -> int:
-        return self.length * self.dtype.itemsize
+    def nbytes(self, bindings: Bindings) -> int:
+        return bindings.length(self.space) * self.dtype.itemsize
 
 
 class Place(NamedTuple):
@@ -60,7 +67,7 @@ class Stage:
     section: str
     number: int
     phase: int
-    length: int  # 0 if it has scalar work only
+    space: Space | None  # none if it has scalar work only
     # Rows:
     reads: dict[Node, Place] = field(default_factory=dict)  # at the thread's own row
     gathers: dict[Node, Place] = field(default_factory=dict)  # at any row: the halo, on several GPUs
@@ -84,30 +91,54 @@ class Stage:
     def has_epilogue(self) -> bool:
         return bool(self.sums or self.exits or self.scalar_writes) or self.jumps is not None
 
-    @property
+    @cached_property
     def is_opaque(self) -> bool:
-        return any(node.op == "opaque" for node in self.products)
+        return any(node.traits.runs_on_host for node in self.products)
 
-    @property
+    @cached_property
+    def scatters(self) -> bool:
+        return any(node.traits.scatters for node in self.products)
+
+    @cached_property
     def matrices(self) -> list[Matrix]:
-        return [node.detail.couplings if node.op == "sweep" else node.detail for node in self.products]
+        return [node.detail.couplings if node.traits.scatters else node.detail for node in self.products]
 
-    @property
-    def row_lengths(self) -> tuple[float, int]:
+    @cached_property
+    def dots(self) -> Node | None:
+        """Its inner products with a basis."""
+        return next((node for node in self.sums if node.traits.fills_partial_sums), None)
+
+    @cached_property
+    def bases(self) -> list[Basis]:
+        """One for each time that it goes through a basis."""
+        inputs = {*self.reads, *self.gathers, *self.scalar_reads}
+        nodes = ancestors([*self.writes.values(), *self.sums], stop_at=inputs)
+        return [node.detail.basis for node in nodes if node.traits.reads_basis and node not in inputs]
+
+    def row_lengths(self, bindings: Bindings) -> tuple[float, int]:
         """The mean and the longest, among its matrices."""
-        lengths = [(0.0, 0), *(matrix.row_lengths for matrix in self.matrices)]
-        return max(mean for mean, _ in lengths), max(longest for _, longest in lengths)
+        mean, longest = 0.0, 0
+        for matrix in self.matrices:
+            own_mean, own_longest = bindings[matrix].row_lengths
+            mean, longest = max(mean, own_mean), max(longest, own_longest)
+        return mean, longest
 
-    @property
-    def bytes_moved(self) -> int:
+    @cached_property
+    def _bytes_per_row(self) -> list[tuple[Space | None, int]]:
+        if self.scatters:  # it touches only some rows of its vectors
+            return [(self.space, 4 + 4 * self.products[0].dtype.itemsize)]
+        buffers = [place.buffer for place in (*{*self.reads.values(), *self.gathers.values()}, *self.writes)]
+        totals: dict[Space | None, int] = defaultdict(int)
+        for space, dtype in [*((b.space, b.dtype) for b in buffers), *((n.space, n.dtype) for n in self.operands)]:
+            totals[space] += dtype.itemsize
+        return list(totals.items())
+
+    def bytes_moved(self, bindings: Bindings) -> int:
         """The least memory traffic: each matrix and vector once. A basis is left out, because its part varies."""
-        places = [*{*self.reads.values(), *self.gathers.values()}, *self.writes]
-        if self.products and (sweep := self.products[0]).op == "sweep":  # it touches only some rows
-            return int(self.length * (4 + 4 * sweep.dtype.itemsize) + self.matrices[0].nbytes)
-        vectors = sum(place.buffer.nbytes for place in places) + sum(node.detail.nbytes for node in self.operands)
-        return int(vectors + sum(matrix.nbytes for matrix in self.matrices))
+        vectors = sum(bindings.length(space) * nbytes for space, nbytes in self._bytes_per_row)
+        return vectors + sum(bindings[matrix].nbytes for matrix in self.matrices)
 
-    def __str__(self) -> str:
+    def describe(self, bindings: Bindings) -> str:
         parts = {
             "gathers": [place.buffer.name for place in self.gathers.values()],
             "reads": [place.buffer.name for place in self.reads.values()],
@@ -115,38 +146,44 @@ class Stage:
             "sums": ["·".join(_factors(node)) for node in self.sums],
         }
         work = "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts.items() if names)
-        return f"{self.name}: {self.length:,} rows, {self.bytes_moved:,} bytes; {work or 'scalars only'}"
+        size = f"{bindings.length(self.space):,} rows, {self.bytes_moved(bindings):,} bytes"
+        return f"{self.name}: {size}; {work or 'scalars only'}"
 
 
 def _factors(total: Node) -> tuple[str, str]:
-    if total.op == "dots":
+    if total.traits.reads_basis:
         return total.detail.basis.name, repr(total.args[0])
     return repr(total.args[0]), repr(total.args[-1])
 
 
-@dataclass
+@dataclass(eq=False)
 class Plan:
-    program: Program
-    sections: dict[str, list[Stage]]
-    vectors: dict[str, Buffer]  # by variable
-    temporaries: list[Buffer]
-    scalars: dict[str, Slot]  # by variable
-    words: int
+    """It holds no data and no size, and does not change once it is made. So solvers and threads share it."""
 
-    @property
-    def stages(self) -> Iterator[Stage]:
-        return (stage for stages in self.sections.values() for stage in stages)
+    dtype: np.dtype[Any]
+    logs: dict[str, int]
+    sections: dict[str, list[Stage]]
+    vectors: dict[str, Buffer] = field(default_factory=dict)  # by variable
+    temporaries: list[Buffer] = field(default_factory=list)
+    scalars: dict[str, Slot] = field(default_factory=dict)  # by variable
+    words: int = PHASE_WORD + 1
+    _derived: Recent[object] = field(default_factory=lambda: Recent(_MOST_DERIVED))
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return [stage for stages in self.sections.values() for stage in stages]
 
     @property
     def buffers(self) -> list[Buffer]:
         return [*self.vectors.values(), *self.temporaries]
 
-    @property
+    @cached_property
     def has_opaque_stages(self) -> bool:
         return any(stage.is_opaque for stage in self.stages)
 
     def phase(self, section: str) -> int:
-        return [HALT, *self.program.sections].index(section)
+        return [HALT, *self.sections].index(section)
 
-    def __str__(self) -> str:
-        return "\n".join(map(str, self.stages))
+    def derived(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What a back end makes from the plan and the key alone, such as source. It is kept with the plan."""
+        return cast(T, self._derived.get(key, make))

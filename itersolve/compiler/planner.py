@@ -5,29 +5,35 @@ from typing import Any
 
 import numpy as np
 
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.liveness import Liveness, find_aliases, find_liveness
-from itersolve.compiler.nodes import IN_MEMORY, INT, OWN_STAGE, PRODUCTS, REDUCTIONS, STORED, Node, ancestors
+from itersolve.compiler.nodes import Node, ancestors
 from itersolve.compiler.placement import Placement, place
-from itersolve.compiler.plan import PHASE_WORD, Buffer, Place, Plan, Slot, Stage, Transfer
+from itersolve.compiler.plan import Buffer, Place, Plan, Slot, Stage, Transfer
 from itersolve.compiler.state import Program, short_name
-from itersolve.compiler.trace import Branch, Section, trace
+from itersolve.compiler.trace import Branch, Section, Trace, trace
+from itersolve.support.dtypes import INT
 
 
-def make_plan(program: Program) -> Plan:
-    first = trace(program, {})
+def trace_with_aliases(program: Program, bindings: Bindings) -> Trace:
+    """Variables that always hold the same vector become one, and assignments that nothing reads are dropped."""
+    first = trace(program, bindings, {})
     aliases = find_aliases(first, liveness := find_liveness(first))
-    traced = trace(program, aliases) if aliases else first
+    traced = trace(program, bindings, aliases) if aliases else first
     for section in traced.sections:
         live = liveness.stores(section)
         section.assigned = {aliases.get(name, name): node for name, node in live.items()}
-    liveness = find_liveness(traced)
+    return traced
 
-    plan = Plan(program, {}, {}, [], {}, PHASE_WORD + 1)
+
+def make_plan(traced: Trace) -> Plan:
+    program, liveness = traced.program, find_liveness(traced)
+    plan = Plan(program.dtype, dict(program.logs), {name: [] for name in program.sections})
     assigned_by_exits = (name for section in traced.sections for exit in section.exits for name in exit.assign)
     used = set(program.inputs).union(assigned_by_exits, *liveness.at_start.values())
-    for name, (dtype, length) in traced.kinds.items():
-        if name in used and length is not None:
-            plan.vectors[name] = Buffer(short_name(name), dtype, length)
+    for name, (dtype, space) in traced.kinds.items():
+        if name in used and space is not None:
+            plan.vectors[name] = Buffer(short_name(name), dtype, space)
         elif name in used:
             plan.scalars[name] = _new_slot(plan, short_name(name), dtype)
     for section in traced.sections:
@@ -44,15 +50,11 @@ def _new_slot(plan: Plan, name: str, dtype: np.dtype[Any]) -> Slot:
 class _SectionPlanner:
     def __init__(self, plan: Plan, section: Section, liveness: Liveness) -> None:
         self.plan, self.section, self.protected = plan, section, liveness.at_exits(section)
-        self.stores = {
-            name: node
-            for name, node in liveness.stores(section).items()
-            if not (node.op == "variable" and node.detail == name)
-        }
+        self.stores = {name: node for name, node in liveness.stores(section).items() if node.variable != name}
         self.placement: Placement = place(section, self.stores, self.protected)
         self.stages = [
-            Stage(section.name, number, plan.phase(section.name), length)
-            for number, length in enumerate(self.placement.lengths, 1)
+            Stage(section.name, number, plan.phase(section.name), space)
+            for number, space in enumerate(self.placement.spaces, 1)
         ]
         self.uses = list(self._find_uses())
         self.homes: dict[Node, Place] = {}
@@ -74,8 +76,7 @@ class _SectionPlanner:
         for name, number in self.placement.store_stage.items():
             node, buffer = self.stores[name], self.plan.vectors[name]
             still_read = any(
-                old.op == "variable" and old.detail == name and (at > number or (gathered and at == number))
-                for old, at, gathered in self.uses
+                old.variable == name and (at > number or (gathered and at == number)) for old, at, gathered in self.uses
             )
             may_be_abandoned = name in self.protected and number <= max(self.placement.exit_stages)
             home = Place(buffer, spare=still_read or may_be_abandoned)
@@ -83,15 +84,17 @@ class _SectionPlanner:
                 buffer.flip = buffer.flip or _new_slot(self.plan, f"{buffer.name}_flipped", INT)
                 self.stages[-1].flips.append(buffer.flip)
             self.stages[number].writes[home] = node
-            if node.op not in IN_MEMORY:
+            if not node.is_in_memory:
                 self.homes.setdefault(node, home)
 
     def _spill_vectors(self) -> None:
         """Gives a temporary to each other vector that a later stage reads, reusing those that are free by then."""
         last_use: dict[Node, int] = {}
-        read_again = {node.args[0] for node in self.placement.nodes if node.op == "dots"}  # once for each of a basis
+        read_again = {
+            node.args[0] for node in self.placement.nodes if node.traits.fills_partial_sums
+        }  # once for each of a basis
         for node, number, _ in self.uses:
-            if node.op in STORED or node in self.homes:
+            if node.traits.is_stored or node in self.homes:
                 continue
             if number > self.placement.stage_of[node] or node in read_again:
                 last_use[node] = max(number, last_use.get(node, 0))
@@ -99,12 +102,12 @@ class _SectionPlanner:
         for node in sorted(last_use, key=lambda node: (self.placement.stage_of[node], node.order)):
             born = self.placement.stage_of[node]
             free = (buffer for buffer in self.plan.temporaries if busy_until.get(buffer, -1) < born)
-            buffer = next((buffer for buffer in free if (buffer.dtype, buffer.length) == node.kind), None)
-            if node.op == "sweep" and len(node.args) == 2:
-                buffer = self.homes[node.args[1]].buffer
+            buffer = next((buffer for buffer in free if (buffer.dtype, buffer.space) == node.kind), None)
+            if node.traits.overwrites is not None and node.traits.overwrites < len(node.args):
+                buffer = self.homes[node.args[node.traits.overwrites]].buffer
             elif buffer is None:
-                assert node.length is not None
-                buffer = Buffer(node.name or "work", node.dtype, node.length)
+                assert node.space is not None
+                buffer = Buffer(node.name or "work", node.dtype, node.space)
                 self.plan.temporaries.append(buffer)
             busy_until[buffer] = last_use[node]
             self.homes[node] = Place(buffer)
@@ -113,15 +116,15 @@ class _SectionPlanner:
     def _connect_vectors(self) -> None:
         for node, number, gathered in self.uses:
             stage = self.stages[number]
-            if node.op == "operand":
+            if node.is_operand:
                 stage.operands += [] if node in stage.operands else [node]
             elif self.placement.stage_of.get(node) != number:
-                home = Place(self.plan.vectors[node.detail]) if node.op == "variable" else self.homes[node]
+                home = Place(self.plan.vectors[node.variable]) if node.variable else self.homes[node]
                 (stage.gathers if gathered else stage.reads)[node] = home
         for node in self.placement.nodes:
-            if node.op in PRODUCTS | REDUCTIONS | OWN_STAGE:
+            if node.traits.gathers or node.traits.reduces:
                 stage = self.stages[self.placement.stage_of[node]]
-                (stage.sums if node.op in REDUCTIONS else stage.products).append(node)
+                (stage.sums if node.traits.reduces else stage.products).append(node)
 
     def _connect_scalars(self) -> None:
         for exit, number in zip(self.section.exits, self.placement.exit_stages, strict=True):
@@ -141,8 +144,8 @@ class _SectionPlanner:
             for node in ancestors(roots, stop_at=earlier):
                 if node.is_vector:
                     continue
-                if node.op == "variable":
-                    stage.scalar_reads[node] = self.plan.scalars[node.detail]
+                if node.variable:
+                    stage.scalar_reads[node] = self.plan.scalars[node.variable]
                 elif node in earlier:
                     if node not in slots:
                         slots[node] = _new_slot(self.plan, node.name or "scalar", node.dtype)

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.compiler.nodes import BOOL, REAL, Kind, Node, widest
-from itersolve.compiler.traced import Traced, common_dtype, common_length, lift
+from itersolve.compiler.nodes import Kind, Node
+from itersolve.compiler.traced import Traced, common_dtype, common_space, lift
+from itersolve.support.dtypes import BOOL, REAL, widest
 
 Value = Any  # a Traced, or a NumPy vector or scalar in the reference
 
@@ -18,7 +19,7 @@ def _vectors(function: str, source: Traced, *values: Value) -> tuple[Node, ...]:
     nodes = tuple(lift(source.tape, value) for value in values)
     if not all(node.is_vector for node in nodes):
         raise TypeError(f"{function}() takes vectors, not scalars")
-    common_length(nodes)
+    common_space(source.tape, nodes)
     return nodes
 
 
@@ -97,7 +98,7 @@ def where(condition: Value, if_true: Value, if_false: Value) -> Value:
     nodes = tuple(lift(source.tape, value) for value in (condition, if_true, if_false))
     if nodes[0].dtype != BOOL:
         raise TypeError("the first argument of where() must be a condition, such as a comparison")
-    return source.derive("where", nodes, Kind(common_dtype(nodes[1:]), common_length(nodes)))
+    return source.derive("where", nodes, Kind(common_dtype(nodes[1:]), common_space(source.tape, nodes)))
 
 
 def minimum(left: Value, right: Value) -> Value:

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from itersolve.compiler.nodes import widest
 from itersolve.compiler.primitives import Value
 from itersolve.compiler.state import HALT, Program, State
+from itersolve.support.dtypes import widest
 
 
 class _Abandoned(Exception):
@@ -19,10 +19,10 @@ class Reference(State):
         self.variables: dict[str, Value] = {}
         self.logs = {name: np.zeros(size) for name, size in program.logs.items()}
         for name, kind in program.inputs.items():
-            self.set(name, inputs.get(name, np.zeros(() if kind.length is None else kind.length, kind.dtype)))
+            self.set(name, inputs.get(name, np.zeros(() if kind.space is None else kind.space.size, kind.dtype)))
 
-    def run(self) -> None:
-        section = next(iter(self.program.sections))
+    def run(self, first: str | None = None) -> None:
+        section = first or next(iter(self.program.sections))
         while section != HALT:
             self._before = dict(self.variables)
             self._next: list[str] = []

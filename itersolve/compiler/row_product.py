@@ -4,20 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, cast
 
-import numpy as np
-from numpy.typing import NDArray
-
+from itersolve.compiler.bindings import External, Input, Size
 from itersolve.compiler.expressions import converted, type_name
-from itersolve.compiler.matrix import Matrix
+from itersolve.compiler.matrix import Argument, Matrix
 from itersolve.compiler.nodes import Node
+from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.memory import Array
 from itersolve.gpu.signatures import load
 
 if TYPE_CHECKING:
     from itersolve.compiler.stage_writer import StageWriter
-
-UINT32 = np.dtype(np.uint32)
 
 
 @dataclass
@@ -30,15 +28,12 @@ class RowProduct:
     vector: str
     total: str
     low: str | None
-    lanes: int
-    _sizes: int = 0
 
-    def array(self, name: str, values: NDArray[Any]) -> str:
+    def array(self, name: str, values: Array | DeviceArray) -> str:
         return self.writer.array(f"{self.matrix.name}_{name}", values)
 
-    def size(self, name: str, value: int) -> str:
-        self._sizes += 1
-        return self.writer.size(f"{self.matrix.name}_{name}", value, role=(self.matrix, self._sizes))
+    def size(self, name: str, value: Size) -> str:
+        return self.writer.size(f"{self.matrix.name}_{name}", value)
 
     def local(self, name: str, expression: str) -> str:
         name = self.writer.names.new(f"{self.matrix.name}_{name}")
@@ -63,11 +58,11 @@ class RowProduct:
         function = "add_complex_product" if self.node.dtype.kind == "c" else "add_product"
         return f"{self.total}, {self.low} = {function}({self.total}, {self.low}, {entry}, {factor})"
 
-    def add_call(self, function: Any, shape: tuple[int, ...], args: tuple[Any, ...]) -> None:
-        writer, names = self.writer, self.writer.names
-        if writer.callee not in (None, function):
+    def add_call(self, function: External, shape: tuple[Size, ...], args: tuple[Argument, ...]) -> None:
+        writer, names, callee = self.writer, self.writer.names, cast(Input, function)
+        if writer.callee not in (None, callee):
             raise ValueError("two Operators cannot be applied in one stage: apply one to the other's result")
-        writer.callee, extents = function, [self.size("extent", extent) for extent in shape]
+        writer.callee, extents = callee, [self.size("extent", extent) for extent in shape]
         given = [self._as_array(self.vector, extents), *map(self._argument, args)]
         index: list[str] = []
         rest, lines = "i", []
@@ -79,13 +74,15 @@ class RowProduct:
         self._in_first_lane([*lines, f"{self.total} = {value}"])
 
     def _in_first_lane(self, lines: list[str]) -> None:
-        self.writer.row_products += lines if self.lanes == 1 else ["if lane == 0:", *(f"    {line}" for line in lines)]
+        self.writer.row_products += (
+            ["if lane == 0:", *(f"    {line}" for line in lines)] if self.writer.shares_rows else lines
+        )
 
-    def _argument(self, arg: Any) -> str:
-        pointer = self.array("arg", arg)
-        if arg.shape:
-            return self._as_array(pointer, [self.size("extent", extent) for extent in arg.shape])
-        self.writer.setup.append(f"{(name := self.writer.names.new('scalar'))} = {load(pointer, '0', arg.dtype)}")
+    def _argument(self, arg: Argument) -> str:
+        pointer = self.array("arg", arg.array)
+        if arg.extents:
+            return self._as_array(pointer, [self.size("extent", extent) for extent in arg.extents])
+        self.writer.setup.append(f"{(name := self.writer.names.new('scalar'))} = {load(pointer, '0', arg.array.dtype)}")
         return name
 
     def _as_array(self, pointer: str, extents: list[str]) -> str:

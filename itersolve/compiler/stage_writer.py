@@ -12,15 +12,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from itersolve.compiler.bindings import Bindings, Input, Space
 from itersolve.compiler.expressions import Names, bare, converted, emit, identifier, literal, type_name
-from itersolve.compiler.nodes import BOOL, INT, REAL, Node, ancestors, widest
+from itersolve.compiler.nodes import Node, ancestors
 from itersolve.compiler.plan import PHASE_WORD, Buffer, Place, Plan, Slot, Stage, Transfer
-from itersolve.compiler.row_product import UINT32, RowProduct
+from itersolve.compiler.row_product import RowProduct
 from itersolve.compiler.workspace import Workspace
-from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.signatures import load, stored_type
+from itersolve.support.dtypes import BOOL, INDEX, INT, REAL, widest
 
 
 class Copy(NamedTuple):
@@ -28,19 +28,17 @@ class Copy(NamedTuple):
     number: int
 
 
-Source = int | Copy | NDArray[Any] | DeviceArray | Workspace | str
+# What is passed for a parameter. A string names something that the engine holds, such as "scalars".
+Source = int | Space | Input | Copy | Workspace | str
 
 
 class Parameter(NamedTuple):
-    """A kernel's parameter, and what is passed for it: a size, or the address of some memory."""
+    """A kernel's parameter: a 32-bit size, or the address of some memory."""
 
     name: str
     dtype: np.dtype[Any]
     source: Source
-
-    @property
-    def is_pointer(self) -> bool:
-        return not isinstance(self.source, int)
+    is_pointer: bool = True
 
 
 def indent(lines: Iterable[str]) -> Iterator[str]:
@@ -61,14 +59,14 @@ def unpacked(parameters: Iterable[Parameter], start: int = 0) -> Iterator[str]:
 
 
 class StageWriter(ABC):
-    lanes = 1
-    callee: Any = None  # a user's function, which the source calls as `kernel`
+    shares_rows = False  # among several threads
+    callee: Input | None = None  # a user's function, which the source calls as `kernel`
 
     def __init__(self, plan: Plan, stage: Stage) -> None:
         self.plan, self.stage, self.names = plan, stage, Names()
         self.parameters = [
-            Parameter("phase", UINT32, stage.phase),
-            Parameter("n", UINT32, stage.length),
+            Parameter("phase", INDEX, stage.phase, is_pointer=False),
+            Parameter("n", INDEX, stage.space or 0, is_pointer=False),
             Parameter("integers", INT, "scalars"),
             Parameter("reals", REAL, "scalars"),
         ]
@@ -92,7 +90,7 @@ class StageWriter(ABC):
         computed = [node for node in ancestors(roots, stop_at=inputs) if node not in inputs]
         self._uses = Counter(roots + [arg for node in computed for arg in node.args])
         # A variable's old value keeps the plain name, and its new one gets a prefix.
-        self._old_names = {node: self._name(node) for node in stage.scalar_reads if node.op == "variable"}
+        self._old_names = {node: self._name(node) for node in stage.scalar_reads if node.variable}
         self._write_rows()
         self._in_rows = False
         self._write_epilogue()
@@ -123,31 +121,39 @@ class StageWriter(ABC):
         return f"{total} += {term}"
 
     def announce(self, phase: int) -> list[str]:
-        return [f"integers[{PHASE_WORD}] = {phase}  # {['halt', *self.plan.program.sections][phase]}"]
+        return [f"integers[{PHASE_WORD}] = {phase}  # {['halt', *self.plan.sections][phase]}"]
 
     def log_line(self, log: str, position: Node, value: Node) -> list[str]:
         ring = self.add_parameter(log, REAL, log)
-        last = self.add_parameter(f"{log}_last", UINT32, self.plan.program.logs[log] - 1)
+        last = self.size(f"{log}_last", self.plan.logs[log] - 1)
         return [f"{ring}[{self._text(position)} & {last}] = {bare(self._text(value))}"]
 
     def add_parameter(self, preferred: str, dtype: np.dtype[Any], source: Source) -> str:
         self.parameters.append(Parameter(self.names.new(preferred), stored_type(dtype), source))
         return self.parameters[-1].name
 
+    def partial_sums(self, bindings: Bindings) -> int:
+        """The real numbers that each block or chunk of rows hands on to be added up."""
+        dots = self.stage.dots
+        return len(self.accumulators) if dots is None else bindings[dots.detail].nbytes // REAL.itemsize
+
     def module(self, parameters: str, body: list[str]) -> str:
         routines = ["from __future__ import annotations\n", *self.routines] if self.routines else []
         return "\n".join([*routines, function(self.stage.section, parameters, body)])
 
-    def array(self, preferred: str, values: NDArray[Any] | Workspace) -> str:
-        if id(values) not in self._pointers:
-            self._pointers[id(values)] = self.add_parameter(preferred, values.dtype, values)
-        return self._pointers[id(values)]
+    def array(self, preferred: str, values: object) -> str:
+        """Of an outline's array or workspace."""
+        assert isinstance(values, Input | Workspace) and values.dtype is not None
+        if values not in self._pointers:
+            self._pointers[values] = self.add_parameter(preferred, values.dtype, values)
+        return self._pointers[values]
 
-    def size(self, preferred: str, value: int, role: Hashable) -> str:
+    def size(self, preferred: str, source: Source) -> str:
         """Two products with one matrix share their sizes, so that the compiler can share their loads."""
-        if role not in self._pointers:
-            self._pointers[role] = self.add_parameter(preferred, UINT32, value)
-        return self._pointers[role]
+        if (preferred, source) not in self._pointers:
+            self.parameters.append(Parameter(self.names.new(preferred), INDEX, source, is_pointer=False))
+            self._pointers[preferred, source] = self.parameters[-1].name
+        return self._pointers[preferred, source]
 
     def _pointer(self, place: Place) -> str:
         buffer, current, spare = place.buffer, Place(place.buffer), Place(place.buffer, spare=True)
@@ -163,7 +169,7 @@ class StageWriter(ABC):
         return self._pointers[place]
 
     def _vector_pointer(self, node: Node, places: dict[Node, Place]) -> str:
-        return self.array(node.name or "given", node.detail) if node.op == "operand" else self._pointer(places[node])
+        return self.array(node.name or "given", node.detail) if node.is_operand else self._pointer(places[node])
 
     def _text(self, node: Node) -> str:
         if node not in self._texts:
@@ -172,13 +178,13 @@ class StageWriter(ABC):
 
     def _evaluate(self, node: Node) -> str:
         stage = self.stage
-        if node in stage.reads or (node.op == "operand" and node.is_vector):
+        if node in stage.reads or (node.is_operand and node.is_vector):
             pointer = self._vector_pointer(node, stage.reads)
             return self._assign(
                 self.row_loads, self.names.new(f"{node.name or pointer}_i"), load(pointer, "i", node.dtype)
             )
-        if node in stage.scalar_reads or node.op == "operand":
-            if node.op == "operand":
+        if node in stage.scalar_reads or node.is_operand:
+            if node.is_operand:
                 stored = node.detail.dtype
                 text = converted(load(self.array("setting", node.detail), "0", stored), stored, node.dtype)
             else:
@@ -204,7 +210,7 @@ class StageWriter(ABC):
             return others[0]
         if node.op == "combination":
             basis = node.detail.basis
-            capacity = self.add_parameter(f"{basis.name}_capacity", UINT32, basis.capacity)
+            capacity = self.size(f"{basis.name}_capacity", basis.capacity)
             arrays = self.array(basis.name, basis), capacity, self.array(node.detail.name, node.detail)
             text = f"{type_name(node.dtype)}({self.combination(*arrays, last)})"
             return self._assign(self.row_updates, self.names.new("combined"), text)
@@ -221,17 +227,17 @@ class StageWriter(ABC):
         return name
 
     def _product(self, node: Node) -> str:
-        if node.op == "sweep":
+        if node.traits.scatters:
             matrix, vector = node.detail.couplings, self._pointer(next(iter(self.stage.writes)))
         else:
             matrix, vector = node.detail, self._vector_pointer(node.args[0], self.stage.gathers)
         total = self.names.new(f"{matrix.name}_{vector}")
         low = self.names.new(f"{total}_low") if node.op == "residual" else None
-        product = RowProduct(self, node, matrix, vector, total, low, self.lanes)
+        product = RowProduct(self, node, matrix, vector, total, low)
         self.row_products += [f"{name} = {literal(0, node.dtype)}" for name in (total, low) if name]
         matrix.write_row(product)
         self.row_products += self.combine_lanes(product)
-        if node.op == "sweep":
+        if node.traits.scatters:
             source = self._vector_pointer(node.args[0], self.stage.gathers)
             self.row_loads.append(f"own_row = {self.array('rows', node.detail.rows)}[i]")
             self.row_loads.append(f"weighted = {self.array('weights', node.detail.weights)}[i] * {source}[own_row]")
@@ -244,11 +250,11 @@ class StageWriter(ABC):
     def _write_rows(self) -> None:
         for place in [*self.stage.gathers.values(), *self.stage.reads.values(), *self.stage.writes]:
             self._pointer(place)  # buffers get the plain names
-        row = "own_row" if any(node.op == "sweep" for node in self.stage.products) else "i"
+        row = "own_row" if self.stage.scatters else "i"
         stores = [f"{self._pointer(to)}[{row}] = {bare(self._text(node))}" for to, node in self.stage.writes.items()]
         self.row_updates += stores
         for node in self.stage.sums:
-            if node.op == "dots":
+            if node is self.stage.dots:
                 self._write_dots(node)
             else:
                 self._write_sum(node)
@@ -290,9 +296,9 @@ class StageWriter(ABC):
         stores += [f"integers[{slot.word}] ^= 1  # {slot.name}" for slot in stage.flips]
         branches: list[str] = []
         if stage.jumps is not None:
-            default = next((jump for jump in stage.jumps if jump.when.op == "literal" and jump.when.detail), None)
+            default = next((jump for jump in stage.jumps if jump.when.is_literal and jump.when.detail), None)
             possible = stage.jumps[: stage.jumps.index(default) if default else None]
-            for jump in (jump for jump in possible if jump.when.op != "literal"):
+            for jump in (jump for jump in possible if not jump.when.is_literal):
                 branches += [f"{'elif' if branches else 'if'} {bare(self._text(jump.when))}:"]
                 branches += indent(self._transfer(jump) or ["pass"])
             if otherwise := self._transfer(default) if default else self.announce(0):

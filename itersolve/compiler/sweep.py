@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.compiler.bindings import Component
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value
 from itersolve.compiler.traced import Traced
 
 
 @dataclass(eq=False)
-class Sweep:
+class Sweep(Component):
     """`z[rows] = weights * source[rows] − couplings @ z`. The couplings touch only rows that are already set."""
 
     rows: NDArray[np.uint32]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from itersolve.compiler.nodes import BOOL, INT, REAL, Kind, Node, Tape
+from itersolve.compiler.bindings import Bindings
+from itersolve.compiler.nodes import Kind, Node, Tape
 from itersolve.compiler.primitives import Value
 from itersolve.compiler.state import Program, State, Variables, short_name
 from itersolve.compiler.traced import Traced, cast, lift
+from itersolve.support.dtypes import BOOL, INT, REAL
 
 
 class Branch(NamedTuple):
@@ -30,6 +32,7 @@ class LogEntry(NamedTuple):
 @dataclass
 class Section:
     name: str
+    tape: Tape
     assigned: dict[str, Node] = field(default_factory=dict)  # each variable's last value
     exits: list[Branch] = field(default_factory=list)  # abandon the section
     jumps: list[Branch] = field(default_factory=list)  # follow it
@@ -47,15 +50,29 @@ class Trace:
     sections: list[Section]
     kinds: dict[str, Kind]
 
+    @property
+    def signature(self) -> Hashable:
+        """Two traces with the same one have the same plan."""
+        return tuple(
+            (
+                section.tape.signature,
+                tuple((name, node.order) for name, node in section.assigned.items()),
+                tuple((exit.when.order, exit.target, *exit.assign.items()) for exit in section.exits),
+                tuple((jump.when.order, jump.target) for jump in section.jumps),
+                tuple((log, position.order, value.order) for log, position, value in section.entries),
+            )
+            for section in self.sections
+        )
 
-def trace(program: Program, aliases: Mapping[str, str]) -> Trace:
+
+def trace(program: Program, bindings: Bindings, aliases: Mapping[str, str]) -> Trace:
     """Traces every section, reading each variable in `aliases` from the one that it shares a value with."""
-    kinds = dict(program.inputs)
+    kinds = {name: Kind(dtype, space and bindings.outline(space)) for name, (dtype, space) in program.inputs.items()}
     # A scalar that starts as 0.0 may turn out complex in a later section, so repeat until the types settle.
     while True:
         before, sections = dict(kinds), []
         for name, body in program.sections.items():
-            recorder = _Recorder(program, name, kinds, aliases)
+            recorder = _Recorder(program, Section(name, Tape(bindings)), kinds, aliases)
             body(recorder)
             sections.append(recorder.section)
         if kinds == before:
@@ -63,9 +80,9 @@ def trace(program: Program, aliases: Mapping[str, str]) -> Trace:
 
 
 class _Recorder(State):
-    def __init__(self, program: Program, name: str, kinds: dict[str, Kind], aliases: Mapping[str, str]) -> None:
-        self.section = Section(name)
-        self._program, self._kinds, self._aliases, self._tape = program, kinds, aliases, Tape()
+    def __init__(self, program: Program, section: Section, kinds: dict[str, Kind], aliases: Mapping[str, str]) -> None:
+        self.section = section
+        self._program, self._kinds, self._aliases, self._tape = program, kinds, aliases, section.tape
 
     def get(self, name: str) -> Value:
         if name in self.section.assigned:
@@ -104,13 +121,13 @@ class _Recorder(State):
 
     def _settle_kind(self, name: str, node: Node) -> Kind:
         dtype = self._program.dtype if node.is_vector and node.dtype != BOOL else node.dtype
-        known = self._kinds.get(name, Kind(dtype, node.length))
-        if known.length != node.length:
-            shapes = ["a scalar" if n is None else f"a vector of length {n}" for n in (known.length, node.length)]
+        known = self._kinds.get(name, Kind(dtype, node.space))
+        if known.space is not node.space:
+            shapes = [self._tape.describe(space) for space in (known.space, node.space)]
             raise TypeError(f"s.{short_name(name)} holds {shapes[0]}, and cannot be given {shapes[1]}")
         if node.is_vector and node.dtype.kind == "c" and dtype.kind != "c":
             raise TypeError(f"s.{short_name(name)} is given a complex vector in a real system")
-        self._kinds[name] = Kind(np.result_type(known.dtype, dtype), node.length)
+        self._kinds[name] = Kind(np.result_type(known.dtype, dtype), node.space)
         return self._kinds[name]
 
     def _adopt_local_names(self) -> None:

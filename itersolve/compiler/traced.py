@@ -7,7 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from itersolve.compiler.nodes import BOOL, INT, REAL, Kind, Node, Tape, real_part, widest
+from itersolve.compiler.bindings import Input, Space
+from itersolve.compiler.nodes import Kind, Node, Tape
+from itersolve.support.dtypes import BOOL, INT, REAL, real_part, widest
 
 _COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 _UFUNCS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "bitwise_and": "&", "bitwise_or": "|"}
@@ -25,8 +27,11 @@ def lift(tape: Tape, value: Any) -> Node:
         if value.tape is not tape:
             raise TypeError("a traced value was kept outside the state; carry it between steps as an attribute of s")
         return value.node
+    if isinstance(value, Input) and value.is_scalar:
+        assert value.dtype is not None
+        return tape.node("operand", (), Kind(widest(value.dtype)), value)
     if isinstance(value, np.ndarray) and value.ndim <= 1 and value.dtype.name in _OPERAND_TYPES:
-        kind = Kind(value.dtype, len(value)) if value.ndim else Kind(widest(value.dtype))
+        kind = Kind(value.dtype, tape.bindings.space_of_size(len(value))) if value.ndim else Kind(widest(value.dtype))
         return tape.node("operand", (), kind, value)
     if isinstance(value, bool | int | float | complex | np.number | np.bool_):
         dtype = widest(np.asarray(value).dtype)
@@ -34,11 +39,12 @@ def lift(tape: Tape, value: Any) -> Node:
     raise TypeError(f"expected a vector or a scalar, got {type(value).__name__}")
 
 
-def common_length(nodes: tuple[Node, ...]) -> int | None:
-    lengths = {node.length for node in nodes if node.length is not None}
-    if len(lengths) > 1:
-        raise ValueError(f"vectors of different lengths cannot be combined: {sorted(lengths)}")
-    return lengths.pop() if lengths else None
+def common_space(tape: Tape, nodes: tuple[Node, ...]) -> Space | None:
+    spaces = {node.space for node in nodes if node.space is not None}
+    if len(spaces) > 1:
+        lengths = sorted(map(tape.bindings.length, spaces))
+        raise ValueError(f"vectors of different lengths cannot be combined: {lengths}")
+    return spaces.pop() if spaces else None
 
 
 def common_dtype(nodes: tuple[Node, ...]) -> np.dtype[Any]:
@@ -50,7 +56,7 @@ def common_dtype(nodes: tuple[Node, ...]) -> np.dtype[Any]:
 
 
 def cast(tape: Tape, node: Node, dtype: np.dtype[Any]) -> Node:
-    return node if node.dtype == dtype else tape.node("cast", (node,), Kind(dtype, node.length))
+    return node if node.dtype == dtype else tape.node("cast", (node,), Kind(dtype, node.space))
 
 
 def _binary(op: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]:
@@ -66,7 +72,7 @@ def _binary(op: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]
                 raise TypeError(f"{op} combines conditions: put each comparison in parentheses")
         elif dtype.kind in "bi":
             dtype = REAL if op == "/" else INT
-        return self.derive(op, args[::-1] if reflected else args, Kind(dtype, common_length(args)))
+        return self.derive(op, args[::-1] if reflected else args, Kind(dtype, common_space(self.tape, args)))
 
     return apply
 
@@ -81,7 +87,7 @@ class Traced:
         return Traced(self.tape, self.tape.node(op, args, kind, detail))
 
     def elementwise(self, op: str, dtype: np.dtype[Any]) -> Traced:
-        return self.derive(op, (self.node,), Kind(dtype, self.node.length))
+        return self.derive(op, (self.node,), Kind(dtype, self.node.space))
 
     __add__, __radd__ = _binary("+"), _binary("+", reflected=True)
     __sub__, __rsub__ = _binary("-"), _binary("-", reflected=True)

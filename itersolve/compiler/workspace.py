@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.compiler.nodes import INT, REAL, Kind, widest
+from itersolve.compiler.bindings import Component, Size, Space, Untraced
+from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import Value, widen
 from itersolve.compiler.traced import Traced, lift
+from itersolve.support.dtypes import INT, REAL, widest
 
 
 @dataclass(eq=False)
-class Workspace:
+class Workspace(Component):
     name: str
     dtype: np.dtype[Any]
-    size: int
+    size: Untraced[int]
 
     @property
     def nbytes(self) -> int:
@@ -33,12 +35,16 @@ class Workspace:
         return np.zeros(self.size, self.dtype)
 
 
+@dataclass(eq=False, init=False)
 class Basis(Workspace):
     """Vectors, of which a number known only at run time are in use. So its kernels do not depend on how many fit."""
 
-    def __init__(self, name: str, dtype: np.dtype[Any], capacity: int, length: int) -> None:
-        super().__init__(name, dtype, (capacity + 1) * length)  # the CPU builds a combination in the last
-        self.capacity, self.length = capacity, length
+    capacity: Size
+    space: Space
+
+    def __init__(self, name: str, dtype: np.dtype[Any], capacity: int, space: Space) -> None:
+        super().__init__(name, dtype, (capacity + 1) * space.size)  # the CPU builds a combination in the last
+        self.capacity, self.space = Size(capacity), space
 
     def keep(self, index: Value, vector: Value) -> Value:
         """Stores the vector as number `index`, and returns it."""
@@ -48,11 +54,14 @@ class Basis(Workspace):
         return vector
 
     def rows(self, count: int) -> NDArray[Any]:
-        return self.entries.reshape(self.capacity + 1, self.length)[:count]
+        return self.entries.reshape(self.capacity + 1, self.space.size)[:count]
 
 
+@dataclass(eq=False, init=False)
 class Coefficients(Workspace):
     """One number for each vector of a basis."""
+
+    basis: Basis
 
     def __init__(self, name: str, basis: Basis) -> None:
         super().__init__(name, widest(basis.dtype), basis.capacity)
@@ -68,12 +77,12 @@ class Coefficients(Workspace):
     def combination(self, count: Value) -> Value:
         """The sum of the first `count` vectors, each times its coefficient."""
         if isinstance(count, Traced):
-            return count.derive("combination", (count.node,), Kind(self.basis.dtype, self.basis.length), self)
+            return count.derive("combination", (count.node,), Kind(self.basis.dtype, self.basis.space), self)
         return (self.entries[:count] @ self.basis.rows(count)).astype(self.basis.dtype)
 
 
 @dataclass(eq=False)
-class Routine:
+class Routine(Component):
     """Plain Python that one thread runs between stages. Its source is compiled, so it may use only `sqrt` from outside.
 
     It is called with the workspaces and then the scalars, and returns one number.

@@ -113,10 +113,20 @@ class DeviceArray:
 
     def __getitem__(self, index: int) -> DeviceArray:
         """One entry along the first axis. Its `array` is still the whole."""
-        part, (address, shape, strides, dtype) = object.__new__(DeviceArray), self.view
-        vars(part).update(vars(self))
-        part.shape, part.view = shape[1:], View(address + index * strides[0], shape[1:], strides[1:], dtype)
-        return part
+        address, shape, strides, dtype = self.view
+        return self._seen_as(View(address + index * strides[0], shape[1:], strides[1:], dtype))
+
+    def transposed(self) -> DeviceArray:
+        return self._seen_as(self.view._replace(shape=self.shape[::-1], strides=self.view.strides[::-1]))
+
+    def as_type(self, dtype: np.dtype[Any]) -> DeviceArray:
+        """The same bits, as another type of the same size."""
+        return self._seen_as(self.view._replace(dtype=dtype))
+
+    def _seen_as(self, view: View) -> DeviceArray:
+        other = object.__new__(DeviceArray)
+        vars(other).update(vars(self), view=view, shape=view.shape, dtype=view.dtype)
+        return other
 
     def new_like(self, dtype: np.dtype[Any], shape: tuple[int, ...] | None = None) -> DeviceArray:
         """An uninitialised, compact array of the same library and device, and by default the same shape."""

@@ -14,7 +14,7 @@ from itersolve.support.interrupts import Once
 
 OLDEST_CAPABILITY = (7, 0)  # the sums rely on acquire and release atomics
 _OLDEST_FOR_CUDA_13 = (7, 5)
-_KEPT_BYTES = 256 << 20  # of freed memory, so that a solver's next result needs no new mapping
+_KEPT_SHARE = 32  # so much of the card stays in the pool once freed: mapping memory again costs 2 ms per GB
 _INSTALL = 'in the project\'s folder, run pip install ".[cu13]", or ".[cu12]" if nvidia-smi shows CUDA 12'
 
 
@@ -110,7 +110,7 @@ class Device:
     def name(self) -> str:
         return str(call("reading the device's name", "cuDeviceGetName", 256, self.handle).split(b"\0")[0].decode())
 
-    @property
+    @cached_property
     def total_memory(self) -> int:
         return int(call("reading the device's memory", "cuDeviceTotalMem", self.handle))
 
@@ -142,8 +142,9 @@ class Device:
         properties.location.type = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
         properties.location.id = self.index
         pool = call("creating a memory pool", "cuMemPoolCreate", properties)
+        kept = max(self.total_memory // _KEPT_SHARE, 256 << 20)
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
-        call("creating a memory pool", "cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(_KEPT_BYTES))
+        call("creating a memory pool", "cuMemPoolSetAttribute", pool, threshold, cu.cuuint64_t(kept))
         self.context.pool = vars(self).setdefault("pool", pool)
         return self.context.pool
 

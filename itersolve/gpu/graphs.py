@@ -29,12 +29,7 @@ class Builder:
         return call(f"adding {what} to a graph", function, self.handle, list(after), len(after), *details)
 
     def add_kernel(self, launch: Launch, after: After) -> Any:
-        node = driver.api().CUDA_KERNEL_NODE_PARAMS()
-        node.func, node.kernelParams = launch.kernel.handle, launch.arguments_address
-        node.gridDimX, node.gridDimY, node.gridDimZ = launch.grid
-        node.blockDimX, node.blockDimY, node.blockDimZ = launch.block
-        node.sharedMemBytes = launch.shared_bytes
-        return self.add(launch.name, "cuGraphAddKernelNode", after, node)
+        return self.add(launch.name, "cuGraphAddKernelNode", after, launch.node_parameters)
 
     def add_chain(self, launches: Sequence[Launch], after: After = ()) -> After:
         """Adds launches that run one after another, and returns what later nodes must follow."""

@@ -11,7 +11,10 @@ from numba.cuda.core.errors import TypingError
 from numba.cuda.extending import intrinsic, overload, register_jitable
 from numba.cuda.np.numpy_support import carray as as_array
 
+from itersolve.support.atomics import set_up_intrinsics
+
 __all__ = [
+    "SET_UP",
     "address_of",
     "arrivals",
     "arrive",
@@ -33,6 +36,7 @@ __all__ = [
 ]
 
 warp_size = 32
+SET_UP = set_up_intrinsics(intrinsic, types)
 _WHOLE_WARP = 0xFFFFFFFF
 _SHARED_SPACE = 3
 

@@ -1,7 +1,9 @@
 """A kernel with its grid and its arguments, packed once as the driver wants them."""
 
 import math
+from array import array
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -25,10 +27,20 @@ class Launch:
     ) -> None:
         """A plain int is an address or a size; a real NumPy scalar is passed as its own bytes."""
         self.name, self.kernel, self.grid, self.block, self.shared_bytes = name, kernel, grid, block, shared_bytes
-        packed = [a.to_bytes(8, "little", signed=a < 0) if isinstance(a, int) else a.tobytes() for a in arguments]
-        self._values = np.frombuffer(b"".join(value.ljust(8, b"\0") for value in packed), np.uint64)
-        self._pointers = self._values.ctypes.data + 8 * np.arange(len(packed), dtype=np.uint64)
-        self.arguments_address = self._pointers.ctypes.data
+        self._values = array("Q", [a % 2**64 if isinstance(a, int) else _as_word(a) for a in arguments])
+        first = self._values.buffer_info()[0]
+        self._pointers = array("Q", range(first, first + 8 * len(arguments), 8))
+        self.arguments_address = self._pointers.buffer_info()[0]
+
+    @cached_property
+    def node_parameters(self) -> object:
+        """For a graph, in which it may stand many times."""
+        node = driver.api().CUDA_KERNEL_NODE_PARAMS()
+        node.func, node.kernelParams = self.kernel.handle, self.arguments_address
+        node.gridDimX, node.gridDimY, node.gridDimZ = self.grid
+        node.blockDimX, node.blockDimY, node.blockDimZ = self.block
+        node.sharedMemBytes = self.shared_bytes
+        return node
 
     def check_fit(self) -> None:
         """Refuses a block or shared memory that this kernel cannot have, and opts in to a large share."""
@@ -56,6 +68,10 @@ class Launch:
             driver.call(
                 doing, "cuLaunchCooperativeKernel", self.kernel.handle, *shape, stream.handle, self.arguments_address
             )
+
+
+def _as_word(scalar: np.generic) -> int:
+    return int.from_bytes(scalar.tobytes(), "little")
 
 
 def enqueue_all(launches: Iterator[Launch], stream: Stream) -> None:

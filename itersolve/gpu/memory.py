@@ -4,7 +4,8 @@ import ctypes
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +13,15 @@ from numpy.typing import NDArray
 from itersolve.gpu.device import Device
 from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.stream import Stream
+from itersolve.support.dtypes import DType, HostArray
 from itersolve.support.interrupts import uninterrupted
 
 _PORTABLE_AND_MAPPED = 3
 _LARGE = 1 << 30
+_ALIGNMENT = 256
+SEPARATE_ALLOCATIONS = False  # a memory checker can then tell where each array ends
+
+Key = TypeVar("Key")
 # Freeing pinned memory waits for the whole device, so blocks are kept for reuse instead, by size.
 _spare_blocks: defaultdict[tuple[Device, int], list[int]] = defaultdict(list)
 
@@ -48,21 +54,65 @@ class DeviceMemory(Resource):
         return memory
 
 
-def allocate_all(stream: Stream, sizes: Mapping[Any, int], held: ExitStack) -> dict[Any, int]:
-    """Returns the addresses. If they do not fit, the error names the size of them all."""
-    needed, taken, addresses = sum(map(_in_whole_words, sizes.values())), 0, {}
-    _check_possible(stream.device, needed)
-    for key, nbytes in sizes.items():
+class GpuArray:
+    """A flat array that the library has made or borrowed."""
+
+    __slots__ = ("_owner", "_stream", "address", "dtype", "holders", "size", "systems")
+
+    def __init__(self, stream: Stream, owner: object, address: int, size: int, dtype: DType) -> None:
+        self._stream, self._owner, self.address, self.size, self.dtype = stream, owner, address, size, dtype
+        self.holders: set[int] = set()  # the engines, by `id`, whose launches have its address
+        self.systems = 1  # of a batch, each of which has an equal part
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.size,)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def can_move(self) -> bool:
+        return isinstance(self._owner, DeviceMemory)
+
+    def change_places(self, other: "GpuArray") -> None:
+        """Once their entries have."""
+        self._owner, other._owner, self.address, other.address = other._owner, self._owner, other.address, self.address
+        self.holders, other.holders = other.holders, self.holders
+
+    def read(self) -> HostArray:
+        host = np.empty(self.size, self.dtype)
+        with self._stream.device.context:
+            self._stream.download(host, self.address)
+            self._stream.wait("setting up")
+        return host
+
+
+Array = HostArray | GpuArray  # where a solve runs
+
+
+def on_host(array: Array) -> HostArray:
+    return array.read() if isinstance(array, GpuArray) else array
+
+
+def allocate_zeros(stream: Stream, sizes: Mapping[Key, int], held: ExitStack) -> dict[Key, int]:
+    """Returns the addresses. They lie in one allocation, since each costs microseconds."""
+    rounded = {key: max(nbytes + -nbytes % _ALIGNMENT, _ALIGNMENT) for key, nbytes in sizes.items()}
+    addresses, taken = dict[Key, int](), 0
+    for group in [{key: nbytes} for key, nbytes in sizes.items()] if SEPARATE_ALLOCATIONS else [rounded]:
         try:
-            addresses[key] = held.enter_context(DeviceMemory(stream, nbytes)).address
+            memory = held.enter_context(DeviceMemory(stream, sum(group.values())))
         except MemoryError:
-            raise stream.device.shortage(needed, taken) from None
-        taken += _in_whole_words(nbytes)
+            raise stream.device.shortage(sum(rounded.values()), taken) from None
+        stream.zero(memory.address, memory.nbytes)
+        addresses.update(zip(group, accumulate(group.values(), initial=memory.address), strict=False))
+        taken += memory.nbytes
     return addresses
 
 
 def _in_whole_words(nbytes: int) -> int:
-    return max(nbytes + -nbytes % 4, 4)
+    return max(nbytes + -nbytes % 8, 8)
 
 
 def _check_possible(device: Device, size: int) -> None:
@@ -82,7 +132,7 @@ class MappedWords(Resource):
         except IndexError:
             address = _pinned(size)
         self.address = address
-        self.words: NDArray[np.int64] = np.ctypeslib.as_array((ctypes.c_int64 * count).from_address(address))
+        self.words: NDArray[np.int64] = np.asarray(memoryview((ctypes.c_int64 * count).from_address(address)))
         self.words[:] = 0
         self._own(device.context, lambda _: spare.append(address))
 

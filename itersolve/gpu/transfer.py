@@ -22,7 +22,7 @@ def copy_in(stream: Stream, address: int, dtype: np.dtype[Any], array: NDArray[A
     if isinstance(array, np.ndarray):
         stream.upload(address, array.astype(dtype, copy=False))
     else:
-        _copy(stream, View.compact(address, array.shape, dtype), array.view)
+        copy_view(stream, View.compact(address, array.shape, dtype), array.view)
 
 
 def copy_out(stream: Stream, address: int, dtype: np.dtype[Any], array: NDArray[Any] | DeviceArray) -> None:
@@ -30,7 +30,7 @@ def copy_out(stream: Stream, address: int, dtype: np.dtype[Any], array: NDArray[
     if isinstance(array, np.ndarray):
         stream.download(array, address)
     else:
-        _copy(stream, array.view, View.compact(address, array.shape, dtype))
+        copy_view(stream, array.view, View.compact(address, array.shape, dtype))
 
 
 def read_into(stream: Stream, address: int, dtype: np.dtype[Any], array: NDArray[Any] | DeviceArray) -> None:
@@ -85,7 +85,7 @@ def is_plain_copy(target: View, source: View) -> bool:
     return target.dtype == source.dtype and target.layout == source.layout != "A"
 
 
-def _copy(stream: Stream, target: View, source: View) -> None:
+def copy_view(stream: Stream, target: View, source: View) -> None:
     if is_plain_copy(target, source) or target.size == 0:
         stream.copy(target.address, source.address, target.nbytes)
     else:

@@ -21,6 +21,10 @@ class CG(Method):
     _needs_hermitian_matrix = _needs_definite_preconditioner = True
     _pending_step = "alpha", "p"
 
+    @property
+    def _without_options(self) -> Method | None:
+        return super()._without_options and self
+
     def start(self, s: MethodState) -> None:
         s.z = s.M @ s.r
         s.rho, s.alpha, s.beta = dot(s.r, s.z).real, 0.0, 0.0
@@ -36,7 +40,7 @@ class CG(Method):
         s.doubtful = (curvature <= 0) | (s.rho <= 0)
         s.end_cycle(s.doubtful, Status.BREAKDOWN)
         s.alpha = where(s.doubtful, 0.0, s.rho / curvature)
-        r = s.r if s.M.scaling is None else s.z / s.M.scaling.factors  # then r need not be stored
+        r = s.r if s.M.diagonal is None else s.z / s.M.diagonal.beside(s.z)  # then r need not be stored
         s.r = r - s.alpha * s.q
         s.z = s.M @ s.r
         rho = dot(s.r, s.z).real

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.compiler.nodes import INT, widest
 from itersolve.compiler.primitives import Value, norm
 from itersolve.compiler.workspace import Basis, Coefficients, Routine, Workspace
 from itersolve.methods.method import Method, MethodState
 from itersolve.operators.linear_operator import LinearOperator
-from itersolve.operators.nullspace import Nullspace
+from itersolve.operators.nullspace import Projection
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.support.checks import check_integer
+from itersolve.support.dtypes import INT, widest
 
 LONGEST_RESTART = 4096
 
@@ -33,10 +33,10 @@ class GMRES(Method):
         return max(1, min(self.restart, rows))
 
     def _constants(
-        self, A: LinearOperator, M: SetUpPreconditioner, nullspace: Nullspace | None, dtype: np.dtype[Any]
+        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: np.dtype[Any]
     ) -> dict[str, Any]:
         size = self._period(A.rows)
-        V = Basis("V", dtype, size, A.rows)
+        V = Basis("V", dtype, size, A.space)
         first, second, y = (Coefficients(name, V) for name in ("h", "h_again", "y"))
         sizes = {"triangle": size * (size + 1) // 2, "cosines": size, "sines": size, "rotated": size + 1}
         triangle, cosines, sines, rotated = (Workspace(name, widest(dtype), n) for name, n in sizes.items())

@@ -7,8 +7,11 @@ import numpy as np
 from itersolve import preconditioners
 from itersolve.compiler.primitives import Value, norm
 from itersolve.methods.method import Method, MethodState
-from itersolve.preconditioners.preconditioner import Preconditioner
+from itersolve.operators.linear_operator import LinearOperator
+from itersolve.operators.nullspace import Projection
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.support.checks import check_real
+from itersolve.support.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,13 @@ class Jacobi(Method):
     def _own_preconditioner(self, given: Preconditioner | None) -> Preconditioner:
         return preconditioners.Jacobi() if given is None else given
 
+    def _constants(
+        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
+    ) -> dict[str, object]:
+        return {"_omega": np.array(float(self.omega))}  # an array is an argument, so another value compiles nothing
+
     def start(self, s: MethodState) -> None:
-        s.omega = np.array(float(self.omega))  # an array is an argument, so another value compiles nothing
+        s.omega = s._omega
         s.z = s.omega * (s.M @ s.r)
 
     def step(self, s: MethodState) -> Value:

@@ -10,7 +10,7 @@ import numpy as np
 from itersolve.compiler.primitives import Value, where
 from itersolve.compiler.state import State, Variables
 from itersolve.operators.linear_operator import LinearOperator
-from itersolve.operators.nullspace import Nullspace
+from itersolve.operators.nullspace import Projection
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.result import Status
 
@@ -83,6 +83,11 @@ class Method(ABC):
         """Leaves the cycle's answer in `s.x`."""
 
     @property
+    def _without_options(self) -> Method | None:
+        """One that traces to the same program, given its `_constants`. None for a user's, which may read anything."""
+        return type(self)() if type(self).__module__.startswith("itersolve.methods.") else None
+
+    @property
     def _looks_at_values(self) -> bool:
         """Whether its constants depend on the matrix's values."""
         return False
@@ -92,9 +97,9 @@ class Method(ABC):
         return given
 
     def _constants(
-        self, A: LinearOperator, M: SetUpPreconditioner, nullspace: Nullspace | None, dtype: np.dtype[Any]
+        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: np.dtype[Any]
     ) -> dict[str, Any]:
-        """More attributes of `s`, made once for a matrix."""
+        """More attributes of `s`, made once for a matrix. They are components, or their leaves."""
         return {}
 
     def _period(self, rows: int) -> int | None:

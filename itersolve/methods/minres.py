@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itersolve.compiler.primitives import Value, dot, maximum, norm, sqrt, zeros_like
 from itersolve.methods.method import Method, MethodState
 from itersolve.methods.symmetry import watch_symmetry
-from itersolve.preconditioners.preconditioner import IDENTITY
 from itersolve.result import Status
 
 
@@ -52,7 +51,7 @@ class MINRES(Method):
         watch_symmetry(s, overlap / s.beta, gains_nothing=abs(s.cosine) < 0.03)
         length, s.eta = s.cosine * s.eta, s.sine * s.eta
         s.x = s.x + length * s.w
-        if s.M is IDENTITY:
+        if s.M.is_identity:
             return s.eta
         # eta is the residual's size as M weighs it, which can hide some rows. So the residual itself is updated.
         s.r = (s.sine * s.sine) * s.r - (length / gamma) * s.v

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from itersolve.compiler.primitives import Value, dot, maximum, norm
 from itersolve.methods.method import Method, MethodState
 from itersolve.methods.symmetry import watch_symmetry
-from itersolve.preconditioners.preconditioner import IDENTITY
 from itersolve.result import Status
 
 
@@ -29,7 +28,7 @@ class PipelinedCG(Method):
     def step(self, s: MethodState) -> Value:
         product = s.A @ s.z - s.alpha * (s.A @ s.t)  # of the next z, from vectors that every row has already
         s.x, s.r = s.x + s.alpha * s.p, s.r - s.alpha * s.q
-        is_scaling = s.M is IDENTITY or s.M.scaling is not None
+        is_scaling = s.M.is_identity or s.M.diagonal is not None
         s.z = s.M @ s.r if is_scaling else s.z - s.alpha * s.t
         s.p, s.q = s.z + s.beta * s.p, product + s.beta * s.q
         self._prepare(s)

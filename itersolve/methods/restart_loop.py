@@ -9,11 +9,14 @@ That also gives residual replacement, restarts, recovery from breakdowns, and in
 
 import enum
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from itersolve.compiler.nodes import BOOL, INT, REAL, Kind
+from itersolve.compiler.bindings import Untraced
+from itersolve.compiler.matrix import Matrix
+from itersolve.compiler.nodes import Kind
+from itersolve.compiler.plan_cache import Traceable
 from itersolve.compiler.primitives import (
     Value,
     is_vector,
@@ -26,12 +29,13 @@ from itersolve.compiler.primitives import (
     widen,
     zeros_like,
 )
-from itersolve.compiler.state import HALT, LaunchOrder, Program, State, Variables
+from itersolve.compiler.state import HALT, Program, State, Variables
 from itersolve.methods.method import Method, MethodState
 from itersolve.operators.linear_operator import LinearOperator
-from itersolve.operators.nullspace import Nullspace
-from itersolve.preconditioners.preconditioner import IDENTITY, SetUpPreconditioner
+from itersolve.operators.nullspace import Nullspace, Projection
+from itersolve.preconditioners.preconditioner import Projected, SetUpPreconditioner
 from itersolve.result import Status
+from itersolve.support.dtypes import BOOL, INT, REAL, DType, HostArray
 
 RUNNING = 0  # the status until there is a verdict, and the fault of a healthy cycle
 HISTORY_SIZE = 1 << 16
@@ -50,29 +54,52 @@ class Answer(enum.IntEnum):
     ZERO = 2
 
 
-class RestartLoop:
-    def __init__(
-        self,
+@dataclass(eq=False)
+class RestartLoop(Traceable):
+    A: Matrix
+    M: SetUpPreconditioner
+    projection: Projection | None
+    constants: tuple[tuple[str, object], ...]  # the method's
+    patience: HostArray  # steps without progress, after which breakdowns end the solve
+    dtype: DType
+    returned: DType  # of x
+    keeps_history: bool
+    built_in: Method | None
+    users_method: Untraced[Method]
+
+    @classmethod
+    def of(
+        cls,
         method: Method,
         A: LinearOperator,
         M: SetUpPreconditioner,
-        dtype: np.dtype[Any],
+        dtype: DType,
         nullspace: Nullspace | None = None,
-        returned: np.dtype[Any] | None = None,
-    ) -> None:
-        self.returned = returned or dtype
-        self.method, self.A, self.dtype, self.nullspace = method, A.stored(dtype), dtype, nullspace
-        self.eps = float(np.finfo(dtype).eps)
-        self.order = LaunchOrder(("check", "start"), "step", ("finish", "check"), method._period(A.rows))
-        applied = (
-            M if nullspace is None or M is IDENTITY else SetUpPreconditioner(lambda r: nullspace.removed_from(M @ r))
-        )
-        self._constants = {"A": self.A, "M": applied, "eps": self.eps} | method._constants(A, applied, nullspace, dtype)
+        returned: DType | None = None,
+        keeps_history: bool = True,
+    ) -> "RestartLoop":
+        projection = None if nullspace is None else nullspace.projection(A.space, dtype)
+        M = M if projection is None or M.is_identity else Projected(M, projection)
+        constants, patience = tuple(method._constants(A, M, projection, dtype).items()), CROSSINGS * math.isqrt(A.rows)
+        options = dtype, returned or dtype, keeps_history, method._without_options, method
+        return cls(A.stored(dtype), M, projection, constants, np.array(patience), *options)
 
-    def program(self, keeps_history: bool = True) -> Program:
+    @property
+    def runs_users_code(self) -> bool:
+        return self.built_in is None
+
+    @property
+    def method(self) -> Method:
+        return self.built_in or self.users_method
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.dtype).eps)
+
+    def program(self) -> Program:
         """Its inputs start as zero, apart from b, solution, rtol, atol, maxiter and pause_at."""
         kinds = {
-            Kind(self.dtype, self.A.shape[0]): "b solution best",
+            Kind(self.dtype, self.A.rows): "b solution best",
             Kind(REAL): "rtol atol tolerance first_norm best_norm mark scale goal estimate residual inconsistency",
             Kind(INT): "maxiter pause_at iterations steps marked_at idle breakdowns fault status answer",
             Kind(BOOL): "checked ending",
@@ -92,12 +119,12 @@ class RestartLoop:
                 "first_norm",
                 "inconsistency",
             ),
-            logs={"history": HISTORY_SIZE if keeps_history else 1},
+            logs={"history": HISTORY_SIZE if self.keeps_history else 1},
         )
 
     def check(self, state: State) -> None:
         c = Variables(state)
-        b, b_norm = (c.b, safe_norm(c.b)) if self.nullspace is None else self._project(c, self.nullspace)
+        b, b_norm = (c.b, safe_norm(c.b)) if self.projection is None else self._project(c, self.projection)
         if self.returned != self.dtype:  # the verdict is about the x that the caller gets
             c.solution = c.solution.astype(self.returned)
         r = self.A.residual(b, c.solution)
@@ -121,13 +148,13 @@ class RestartLoop:
 
         c.scale = r_norm
         c.goal = maximum(where(misled, MARGIN, 1.0) * c.tolerance / r_norm, self.eps)
-        self._method_state(state, "check").r = r if self.nullspace is None else self.nullspace.removed_from(r)
+        self._method_state(state, "check").r = r if self.projection is None else self.projection.removed_from(r)
         state.jump("start", when=c.status == RUNNING)
 
-    def _project(self, c: Variables, nullspace: Nullspace) -> tuple[Value, Value]:
+    def _project(self, c: Variables, projection: Projection) -> tuple[Value, Value]:
         """Takes the null space out of x. Returns b without it, and that one's norm."""
-        c.solution = nullspace.removed_from(widen(c.solution))
-        b = nullspace.removed_from(nullspace.removed_from(widen(c.b)))  # the first pass leaves its own rounding
+        c.solution = projection.removed_from(widen(c.solution))
+        b = projection.removed_from(projection.removed_from(widen(c.b)))  # the first pass leaves its own rounding
         c.inconsistency, b_norm = safe_norm(c.b - b), safe_norm(b)
         return b, where(b_norm <= 4 * np.finfo(float).eps * c.inconsistency, 0.0, b_norm)
 
@@ -140,7 +167,7 @@ class RestartLoop:
         c.breakdowns = where(progress, 0, c.breakdowns + (c.fault != RUNNING))
 
     def _verdict(self, c: Variables, r_norm: Value, b_norm: Value, first: Value) -> Value:
-        faulty, patience = c.fault != RUNNING, np.array(CROSSINGS * math.isqrt(self.A.shape[0]))
+        faulty = c.fault != RUNNING
         rules = [  # the first that holds decides
             ((b_norm == 0) | (isfinite(b_norm) & isfinite(r_norm) & (r_norm <= c.tolerance)), Status.CONVERGED.value),
             (isfinite(c.estimate) & (c.estimate > 1 / self.eps), Status.DIVERGED.value),
@@ -149,7 +176,7 @@ class RestartLoop:
             (r_norm * self.eps >= c.first_norm, Status.DIVERGED.value),
             (c.iterations >= c.maxiter, Status.MAX_ITERATIONS.value),
             (~first & (c.steps == 0), Status.BREAKDOWN.value),
-            ((c.breakdowns >= BREAKDOWN_LIMIT) & (c.iterations - c.marked_at >= patience), Status.BREAKDOWN.value),
+            ((c.breakdowns >= BREAKDOWN_LIMIT) & (c.iterations - c.marked_at >= self.patience), Status.BREAKDOWN.value),
             (c.idle >= IDLE_LIMIT, Status.STAGNATED.value),
         ]
         status: Value = RUNNING
@@ -193,4 +220,4 @@ class RestartLoop:
         state.jump("check")
 
     def _method_state(self, state: State, on_failure: str, **assign: int) -> MethodState:
-        return MethodState(state, on_failure, assign, **self._constants)
+        return MethodState(state, on_failure, assign, A=self.A, M=self.M, eps=self.eps, **dict(self.constants))

@@ -20,7 +20,9 @@ MAX_UNROLL = 4096
 
 _FASTEST_FIRST = ("conditional", "captured")
 # A surplus kernel costs about a microsecond, and the end of a trip several. So trips start short and grow.
-_KERNELS_A_TRIP = (12, 36, 96)
+_KERNELS_PER_TRIP = (12, 36, 96)
+# After this much work the end of a trip costs about 1%. Heavy iterations get one such trip, which is quick to build.
+_LONG_TRIP_SECONDS = 1.5e-3
 
 
 def check_mode(mode: Any) -> str:
@@ -48,13 +50,16 @@ def resolve_mode(gpu: Device, mode: str) -> str:
     return mode
 
 
-def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None, most: int = MAX_UNROLL) -> Mode:
-    """`most` bounds the automatic unroll."""
+def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None, seconds_each: float = 0.0) -> Mode:
+    """`seconds_each` is an estimate for an iteration, if there is one."""
     kernels = len(schedule.phases[schedule.body])
-    unrolls = [max(1, min(budget // kernels, most)) for budget in _KERNELS_A_TRIP]
+    unrolls = [max(1, budget // kernels) for budget in _KERNELS_PER_TRIP]
+    is_heavy = seconds_each * unrolls[-1] > _LONG_TRIP_SECONDS
+    if is_heavy:
+        unrolls = [math.ceil(_LONG_TRIP_SECONDS / seconds_each)]
     if schedule.period is not None:
         unrolls[-1] = math.ceil(schedule.period / max(1, round(schedule.period / unrolls[-1])))
-    if schedule.before and mode in ("conditional", "tail"):
+    if schedule.before and mode in ("conditional", "tail") and not is_heavy:
         unrolls.insert(0, 0)  # a solve may be over before its first iteration, and here another trip is cheap
     growing = tuple(sorted({min(count, unrolls[-1]) for count in unrolls}))
     return GPU_MODES[mode](schedule, stream, growing if unroll is None else (unroll,))

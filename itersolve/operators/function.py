@@ -13,17 +13,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.compiler.matrix import Matrix, RowWriter
-from itersolve.compiler.opaque import Opaque
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
 from itersolve.gpu.values import as_value
 from itersolve.operators.frozen import frozen, restored, snapshot_of
-from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.matvec import Matvec
-from itersolve.sparse.inputs import checked_matrix, checked_vector, working_dtype
+from itersolve.sparse.inputs import checked_vector
 from itersolve.sparse.limits import MAX_ROWS
 from itersolve.support.checks import check_flag, check_integer
+from itersolve.support.dtypes import working_dtype
 
 
 class Operator:
@@ -169,63 +167,3 @@ def as_operator(given: Any, name: str) -> Operator | None:
 
 def _apply_linear_operator(linear_operator: Any, x: Any, out: Any) -> None:
     out[...] = linear_operator.matvec(x).reshape(-1)
-
-
-class RowFunction(Matrix):
-    def __init__(self, name: str, operator: Operator) -> None:
-        self.name, self.dtype, self.shape = name, operator.dtype, (math.prod(operator.shape),) * 2
-        self._operator = operator
-
-    def __str__(self) -> str:
-        assert self._operator._function is not None
-        return f"the function {self._operator._function.__name__} on {' × '.join(map(str, self._operator.shape))}"
-
-    @property
-    def nbytes(self) -> int:
-        return sum(math.prod(arg.shape) * arg.dtype.itemsize for arg in self._operator._args)
-
-    @property
-    def row_lengths(self) -> tuple[float, int]:
-        return 1, 1
-
-    def write_row(self, row: RowWriter) -> None:
-        row.add_call(self._operator._function, self._operator.shape, self._operator._args)
-
-    def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
-        """In plain Python, so only for small tests."""
-        function, shape = self._operator._function, self._operator.shape
-        assert function is not None
-        args = [as_host(arg)[()] for arg in self._operator._args]
-        return np.array([function(*index, vector.reshape(shape), *args) for index in np.ndindex(shape)])
-
-
-class MatrixFreeOperator(LinearOperator):
-    has_entries = False
-
-    def __init__(self, operator: Operator, hermitian: bool | None = None, name: str = "A") -> None:
-        self.operator, self.name, self._stored = operator, name, {}
-        self.shape, self.dtype, self.rows = operator.shape, operator.dtype, math.prod(operator.shape)
-        self.hermitian, self._told_hermitian = operator._hermitian if hermitian is None else hermitian, hermitian
-        self.has_diagonal = operator._diagonal is not None
-        if operator._diagonal is not None:
-            self.diagonal = operator._diagonal
-
-    @property
-    def is_opaque(self) -> bool:
-        return self.operator._function is None
-
-    @property
-    def device_arrays(self) -> list[DeviceArray]:
-        return [arg for arg in self.operator._args if isinstance(arg, DeviceArray)]
-
-    def _store(self, dtype: np.dtype[Any]) -> Matrix:
-        operator = self.operator
-        if operator._function is not None:
-            return RowFunction(self.name, operator)
-        return Opaque(self.name, operator._matvec, operator.shape, operator.dtype, operator._library)
-
-
-def as_linear_operator(given: Any, name: str, hermitian: bool | None = None) -> LinearOperator:
-    if (operator := as_operator(given, name)) is not None:
-        return MatrixFreeOperator(operator, hermitian, name)
-    return LinearOperator(checked_matrix(given, name), hermitian, name)

@@ -1,118 +1,117 @@
-"""The matrix of a solve, with what is known about it."""
+"""The `A` of a solve, or a preconditioner's matrix, with what is known about it."""
 
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from itersolve.backends.queue import Queue
+from itersolve.compiler.bindings import Space
+from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
-from itersolve.gpu.arrays import DeviceArray
-from itersolve.sparse.formats.diagonals import DiagonalMatrix, Layout
-from itersolve.sparse.inputs import HostMatrix, is_hermitian
+from itersolve.gpu.memory import Array
+from itersolve.sparse.diagonal import Diagonal
+from itersolve.sparse.formats.stored import StoredMatrix
+from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.storage import stored_matrix
+from itersolve.sparse.symmetry import classify
+from itersolve.support.dtypes import DType, in_precision_of, real_part
 
 
-class LinearOperator:
+class LinearOperator(ABC):
+    """It never changes: an update makes another."""
+
     has_entries = has_diagonal = True
-    _layout: Layout | None = None  # its own if it is stored by diagonals; until then, that of the matrix it replaces
+    is_opaque = False
+    is_checked = True  # otherwise its values came on the device, and their faults are left for the solve to report
+    hermitian: bool
+    has_positive_diagonal: bool  # or may have, if it is not known
 
-    def __init__(self, matrix: HostMatrix, hermitian: bool | None = None, name: str = "A") -> None:
-        self.matrix, self.name, self.rows = matrix, name, int(matrix.shape[0])
-        self.shape: tuple[int, ...] = (self.rows,)  # of x
-        self.dtype: np.dtype[Any] = matrix.dtype
-        self._told_hermitian = hermitian
-        self._stored: dict[np.dtype[Any], Matrix] = {}
-        if hermitian is not None:
-            self.hermitian = hermitian
+    def __init__(
+        self, name: str, shape: tuple[int, ...], dtype: DType, space: Space, queue: Queue, told_hermitian: bool | None
+    ) -> None:
+        """`shape` is that of `x`."""
+        self.name, self.shape, self.dtype, self.space, self.rows = name, shape, dtype, space, space.size
+        self.queue, self.told_hermitian = queue, told_hermitian
+        self._stored: dict[DType, Matrix] = {}
 
-    @cached_property
-    def hermitian(self) -> bool:
-        return is_hermitian(self.matrix)
+    def entries(self, needed_by: str, advice: str) -> SparseMatrix:
+        raise ValueError(f"{needed_by} needs the entries of {self.name}, which is an operator: {advice}")
 
-    @cached_property
-    def diagonal(self) -> NDArray[Any]:
-        return np.array(self.matrix.diagonal())
-
-    @property
-    def has_positive_diagonal(self) -> bool:
-        """Or may have, if it is not known."""
-        return not self.has_diagonal or bool((self.diagonal.real > 0).all())
-
-    @property
-    def is_opaque(self) -> bool:
-        return False
-
-    @property
-    def device_arrays(self) -> list[DeviceArray]:
-        return []
-
-    @property
-    def values(self) -> NDArray[Any]:
-        return self.matrix.reshape(-1) if isinstance(self.matrix, np.ndarray) else np.asarray(self.matrix.data)
-
-    def with_matrix(self, matrix: HostMatrix) -> "LinearOperator":
-        """Its successor, which keeps its format as far as it can."""
-        new = LinearOperator(matrix, self._told_hermitian, self.name)
-        new._layout = self._layout
-        return new
-
-    def without_table(self) -> "LinearOperator":
-        """The same matrix, with room for every row to have values of its own."""
-        assert self._layout is not None
-        new = self.with_matrix(self.matrix)
-        new._layout = self._layout._replace(table_rows=None)
-        return new
-
-    def forget(self) -> None:
-        """Drops what was worked out from values that have since been changed in place."""
-        vars(self).pop("diagonal", None)
-        if self._told_hermitian is None:
-            vars(self).pop("hermitian", None)
-        self._stored = {dtype: matrix for dtype, matrix in self._stored.items() if dtype == self.dtype}
-
-    def check_has_entries(self, needed_by: str, advice: str) -> None:
-        if not self.has_entries:
-            raise ValueError(f"{needed_by} needs the entries of {self.name}, which is an operator: {advice}")
-
-    @property
-    def sparse(self) -> Any:
-        """As CSR. It may share the matrix's memory."""
-        from scipy.sparse import csr_array
-
-        return csr_array(self.matrix)
-
-    def stored(self, dtype: np.dtype[Any]) -> Matrix:
-        """The same object each time, so that a method and its preconditioner share one copy on the device."""
+    def stored(self, dtype: DType) -> Matrix:
+        """The same object each time, so that a method and its preconditioner share one copy."""
         if dtype not in self._stored:
             self._stored[dtype] = self._store(dtype)
         return self._stored[dtype]
 
-    def _store(self, dtype: np.dtype[Any]) -> Matrix:
-        matrix = stored_matrix(self.matrix, self.name, dtype, self._layout)
-        self._layout = matrix.layout if isinstance(matrix, DiagonalMatrix) else None
-        return matrix
+    @abstractmethod
+    def _store(self, dtype: DType) -> Matrix: ...
 
-    def inverse_diagonal(self, dtype: np.dtype[Any], needed_by: str | None) -> NDArray[Any]:
-        """If nothing needs it in full, there is 1 in place of a zero."""
+    @abstractmethod
+    def _diagonal(self) -> Diagonal: ...
+
+    def _stacked(self, array: Array) -> Array:
+        return array
+
+    def inverse_diagonal(
+        self, dtype: DType, needed_by: str | None, *, absolute: bool = False, checks: bool = True
+    ) -> Constant:
+        """If nothing needs it in full, there is 1 in place of a zero. Without `checks`, there is infinity."""
         if not self.has_diagonal:
             raise ValueError(f"{needed_by} needs the diagonal of {self.name}: give the Operator its diagonal=")
-        with np.errstate(all="ignore"):
-            inverse = in_precision(1 / self.diagonal.astype(np.result_type(self.diagonal, np.float64)), dtype)
-        # A NaN can only have come from the device, and is left for the solve to report.
-        rows = np.flatnonzero(~np.isfinite(inverse) & np.isfinite(self.diagonal))
-        if rows.size and needed_by is not None:
-            others = f" and {rows.size - 1:,} more" if rows.size > 1 else ""
-            raise ValueError(
-                f"{needed_by} divides by the diagonal of {self.name}, which is zero or too small to invert in row "
-                f"{rows[0]}{others}. Reorder the rows, or leave out both method and M"
-            )
-        inverse[rows] = 1
-        return inverse
+        diagonal, report = self._diagonal(), self.queue.report(2)
+        own_dtype = real_part(dtype) if absolute or self.dtype.kind != "c" else in_precision_of(self.dtype, dtype)
+        inverse = diagonal.inverse(own_dtype, absolute, needed_by is None, report)
+        if needed_by is not None and checks:
+            from_the_end, count = self.queue.read(report).tolist()
+            if count:
+                others = f" and {count - 1:,} more" if count > 1 else ""
+                raise ValueError(
+                    f"{needed_by} divides by the diagonal of {self.name}, which is zero or too small to invert in row "
+                    f"{self.rows - from_the_end}{others}. Reorder the rows, or leave out both method and M"
+                )
+        return Constant(self._stacked(inverse), self.space)
 
 
-def in_precision(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A copy in the precision of the type, and real if it can be."""
-    return (
-        array.astype(dtype) if np.iscomplexobj(array) and array.imag.any() else array.real.astype(np.finfo(dtype).dtype)
-    )
+class MatrixOperator(LinearOperator):
+    def __init__(
+        self, matrix: SparseMatrix, hermitian: bool | None = None, name: str = "A", space: Space | None = None
+    ) -> None:
+        rows = matrix.shape[0]
+        super().__init__(name, (rows,), matrix.dtype, space or Space(rows), matrix.queue, hermitian)
+        self.matrix = matrix
+        self._predecessors: dict[DType, StoredMatrix] = {}
+
+    @cached_property
+    def hermitian(self) -> bool:  # type: ignore[override]
+        if self.told_hermitian is not None:
+            return self.told_hermitian
+        hermitian, positive = classify(self.matrix, tests_symmetry=True)
+        self.has_positive_diagonal = bool(positive.all())
+        return bool(hermitian.all())
+
+    @cached_property
+    def has_positive_diagonal(self) -> bool:  # type: ignore[override]
+        return bool(classify(self.matrix, tests_symmetry=False)[1].all())
+
+    def entries(self, needed_by: str, advice: str) -> SparseMatrix:
+        return self.matrix
+
+    def with_matrix(self, matrix: SparseMatrix, is_checked: bool = True) -> MatrixOperator:
+        """Its successor. On the same pattern, that keeps the format."""
+        new = MatrixOperator(matrix, self.told_hermitian, self.name, self.space)
+        new.is_checked = is_checked
+        if matrix.pattern is self.matrix.pattern:
+            new._predecessors = {dtype: old for dtype, old in self._stored.items() if isinstance(old, StoredMatrix)}
+        return new
+
+    def _store(self, dtype: DType) -> Matrix:
+        if (old := self._predecessors.pop(dtype, None)) is not None:
+            return old.with_values(self.matrix.astype(old.dtype))
+        return stored_matrix(self.matrix, self.name, dtype, self.space, self.space)
+
+    def _diagonal(self) -> Diagonal:
+        return Diagonal.of(self.matrix)
+
+    def _stacked(self, array: Array) -> Array:
+        return self.matrix.stacked(array)

@@ -1,22 +1,41 @@
 """The null space of a singular matrix, and the projection that removes it."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from itersolve.compiler.bindings import Component, Space
+from itersolve.compiler.constant import Constant
 from itersolve.compiler.primitives import Value, dot, zeros_like
-from itersolve.operators.linear_operator import in_precision
 from itersolve.sparse.inputs import checked_columns
 from itersolve.support.checks import check_name
+from itersolve.support.dtypes import DType, HostArray, in_precision, widest
 
 MOST_VECTORS = 64  # each is an argument and a sum in several kernels
 
 
+@dataclass(eq=False)
+class Projection(Component):
+    """Takes out orthonormal directions, which it has in two precisions. With none, it takes out the mean."""
+
+    narrow: tuple[Constant, ...]
+    wide: tuple[Constant, ...]
+    rows: HostArray
+
+    def removed_from(self, vector: Value) -> Value:
+        if not self.wide:
+            return vector - dot(zeros_like(vector).real + 1.0, vector) / self.rows
+        remainder = vector
+        for constant in self.wide if vector.dtype == widest(vector.dtype) else self.narrow:
+            direction = constant.beside(vector)
+            remainder = remainder - dot(direction, vector) * direction
+        return remainder
+
+
 class Nullspace:
-    def __init__(self, given: Any, rows: int) -> None:
-        self._rows, self._basis = rows, None
-        self._in_precision: dict[np.dtype[Any], list[NDArray[Any]]] = {}
+    def __init__(self, given: object, rows: int) -> None:
+        self._basis = None
+        self._projections: dict[DType, Projection] = {}
         if isinstance(given, str):
             check_name("nullspace", given, ("constant",))
             return
@@ -32,12 +51,15 @@ class Nullspace:
     def is_complex(self) -> bool:
         return self._basis is not None and bool(np.iscomplexobj(self._basis))
 
-    def removed_from(self, vector: Value) -> Value:
-        if self._basis is None:
-            return vector - dot(zeros_like(vector).real + 1.0, vector) / np.array(float(max(self._rows, 1)))
-        if vector.dtype not in self._in_precision:
-            self._in_precision[vector.dtype] = [in_precision(column, vector.dtype) for column in self._basis.T]
-        remainder = vector
-        for direction in self._in_precision[vector.dtype]:
-            remainder = remainder - dot(direction, vector) * direction
-        return remainder
+    def projection(self, space: Space, dtype: DType) -> Projection:
+        """The same object each time, so that an update uploads nothing again."""
+        if dtype not in self._projections:
+            columns = () if self._basis is None else self._basis.T
+            narrow = tuple(Constant(in_precision(column, dtype), space) for column in columns)
+            wide = (
+                narrow
+                if dtype == widest(dtype)
+                else tuple(Constant(in_precision(c, widest(dtype)), space) for c in columns)
+            )
+            self._projections[dtype] = Projection(narrow, wide, np.array(float(max(space.size, 1))))
+        return self._projections[dtype]

@@ -4,20 +4,43 @@ from __future__ import annotations
 
 import inspect
 import warnings
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from itersolve.operators.linear_operator import LinearOperator
-from itersolve.preconditioners.multigrid import LARGEST_DIRECT, Level, VCycle
+from itersolve.compiler.bindings import Untraced
+from itersolve.compiler.primitives import Value
+from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
+from itersolve.preconditioners.multigrid import LARGEST_DIRECT, Level, v_cycle
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
-from itersolve.sparse.inputs import checked_columns, checked_matrix
+from itersolve.sparse.importing import checked_matrix
+from itersolve.sparse.inputs import checked_columns
+from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.structure import check_structure
 from itersolve.support.checks import check_integer
+from itersolve.support.dtypes import DType
 
 _COARSEST_ROWS = 500  # below this a level costs its kernels' latency, and one dense product is cheaper than four
 _OWN_PARTS = ("presmoother", "postsmoother", "coarse_solver")
+
+
+class _Transfer(NamedTuple):
+    """SciPy's matrices for one step down the hierarchy."""
+
+    P: Any
+    R: Any
+    coarse: Any
+
+
+@dataclass(eq=False)
+class _Hierarchy(SetUpPreconditioner):
+    cycle: SetUpPreconditioner
+    transfers: Untraced[list[_Transfer]]
+    description: Untraced[str] = ""
+
+    def __matmul__(self, vector: Value) -> Value:
+        return self.cycle @ vector
 
 
 class AMG(Preconditioner):
@@ -31,10 +54,10 @@ class AMG(Preconditioner):
     """
 
     def __init__(self, matrix: Any = None, *, near_nullspace: Any = None, blocksize: int = 1, **pyamg_options: Any):
-        self._system = None if matrix is None else LinearOperator(checked_matrix(matrix, "AMG's matrix"), name="B")
+        self._matrix = None if matrix is None else checked_matrix(matrix, "AMG's matrix")
         self._modes = None if near_nullspace is None else checked_columns(near_nullspace, "near_nullspace", None)
         self._blocksize, self._options = check_integer("blocksize", blocksize, 1), pyamg_options
-        self._levels: list[Level] | None = None
+        self._given_levels: list[_Transfer] | None = None
         if self._modes is not None and self._modes.shape[1] == 0:
             raise ValueError("near_nullspace has no vectors: leave it out for constants")
         if pyamg_options:
@@ -46,73 +69,78 @@ class AMG(Preconditioner):
         if not getattr(ml, "levels", None) or not hasattr(ml.levels[0], "A"):
             raise TypeError(f"from_pyamg takes a PyAMG MultilevelSolver, not {type(ml).__name__}")
         amg = cls(ml.levels[0].A)
-        assert amg._system is not None
-        amg._levels = _copy_levels(ml, amg._system)
+        amg._given_levels = _copy_levels(ml)
         return amg
 
-    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
-        if self._system is not None:
-            inverse = self._cycle(self._levels or self._coarsen(self._system, dtype), dtype)
-            unchanged: SetUpPreconditioner = replace(inverse, refresh=lambda A: unchanged)  # it does not depend on A
-            return unchanged
-        A.check_has_entries("multigrid", "pass M=AMG(matrix) with a matrix that is close to it")
-        return self._cycle(self._coarsen(A, dtype), dtype)
+    def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
+        if self._matrix is None:
+            A.entries("multigrid", "pass M=AMG(matrix) with a matrix that is close to it")
+        finest = A if self._matrix is None else self._own_operator(A)
+        assert isinstance(finest, MatrixOperator)
+        return _hierarchy(
+            finest, self._coarsen(finest, dtype) if self._given_levels is None else self._given_levels, dtype
+        )
 
-    def _cycle(self, levels: list[Level], dtype: np.dtype[Any]) -> SetUpPreconditioner:
-        transfers = [(level.P, level.R) for level in levels[:-1]]
+    def _refreshed(self, old: SetUpPreconditioner, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
+        """Keeps the transfer operators, and recomputes the rest."""
+        from scipy.sparse import csr_array
 
-        def refresh(A: LinearOperator) -> SetUpPreconditioner:
-            """Keeps the transfer operators, and recomputes the rest."""
-            fresh = []
-            for P, R in transfers:
-                fresh.append(Level(A, P, R))
-                coarse = R @ (A.sparse @ P)
-                coarse.sum_duplicates()
-                A = LinearOperator(coarse, hermitian=A.hermitian and _are_adjoint(P, R))
-            return self._cycle([*fresh, Level(A)], dtype)
+        if self._matrix is not None:  # it does not depend on A
+            return old
+        assert isinstance(old, _Hierarchy) and isinstance(A, MatrixOperator)
+        matrix, transfers = csr_array(A.matrix.on_host), []
+        for P, R, _ in old.transfers:
+            matrix = R @ (matrix @ P)
+            matrix.sum_duplicates()
+            transfers.append(_Transfer(P, R, matrix))
+        return _hierarchy(A, transfers, dtype)
 
-        sizes = " → ".join(f"{level.A.rows:,}" for level in levels)
-        return SetUpPreconditioner(VCycle(levels, dtype), f"levels of {sizes} rows", refresh)
+    def _own_operator(self, A: LinearOperator) -> MatrixOperator:
+        assert self._matrix is not None
+        return MatrixOperator(SparseMatrix.from_host(self._matrix, "AMG's matrix"), name="B", space=A.space)
 
     def _dtypes(self) -> tuple[np.dtype[Any], ...]:
         """Its matrices are rounded to the precision of the solve, but complex ones make the solve complex."""
-        given = [self._modes, None if self._system is None else self._system.matrix]
+        given = [self._modes, self._matrix]
         return tuple(np.dtype(np.complex64) for data in given if data is not None and data.dtype.kind == "c")
 
-    def _check(self, A: LinearOperator) -> None:
-        if self._system is not None and self._system.rows != A.rows:
-            raise ValueError(f"AMG's matrix has {self._system.rows:,} rows, but A has {A.rows:,}")
+    def _placed_beside(self, A: LinearOperator) -> Preconditioner:
+        if self._matrix is not None and self._matrix.shape[0] != A.rows:
+            raise ValueError(f"AMG's matrix has {self._matrix.shape[0]:,} rows, but A has {A.rows:,}")
         if self._modes is not None and len(self._modes) != A.rows:
             raise ValueError(
                 f"the vectors of near_nullspace have {len(self._modes):,} entries, but A has {A.rows:,} rows"
             )
         if A.rows % self._blocksize:
             raise ValueError(f"blocksize {self._blocksize} does not divide the {A.rows:,} rows of A")
+        return self
 
     def _as_definite(self, A: LinearOperator) -> Preconditioner | str:
-        if self._system is not None and not self._system.hermitian:
+        own = None if self._matrix is None else self._own_operator(A)
+        if own is not None and not own.hermitian:
             return "AMG's matrix is not Hermitian"
-        for level in (self._levels or [])[:-1]:
+        for level in self._given_levels or []:
             if not _are_adjoint(level.P, level.R):
                 return "the hierarchy's restriction is not the adjoint of its prolongation"
-        if not (self._system or A).has_positive_diagonal:
+        if not (own or A).has_positive_diagonal:
             return (
                 "multigrid is not, because its matrix's diagonal is not positive: try AMG(matrix) with a definite one"
             )
         return self
 
-    def _coarsen(self, system: LinearOperator, dtype: np.dtype[Any]) -> list[Level]:
+    def _coarsen(self, system: MatrixOperator, dtype: DType) -> list[_Transfer]:
         import pyamg
+        from scipy.sparse import csr_array
 
         modes = self._blocksize if self._modes is None else self._modes.shape[1]
         if system.rows <= self._options.get("max_coarse", _COARSEST_ROWS):
-            return [Level(system)]
+            return []
         system.inverse_diagonal(dtype, needed_by="multigrid")
-        if system.sparse.nnz >= 2**31:
-            raise ValueError(f"PyAMG takes fewer than 2³¹ stored entries, and {system.name} has {system.sparse.nnz:,}")
+        if (entries := system.matrix.pattern.entries) >= 2**31:
+            raise ValueError(f"PyAMG takes fewer than 2³¹ stored entries, and {system.name} has {entries:,}")
         # PyAMG sorts and marks its input, so it gets a copy. It needs 32-bit indices.
         wide = np.result_type(system.matrix.dtype, np.float64, *self._dtypes())
-        A = system.sparse.astype(wide, copy=True)
+        A = csr_array(system.matrix.on_host).astype(wide, copy=True)
         A.indices, A.indptr = A.indices.astype(np.intc), A.indptr.astype(np.intc)
         A.eliminate_zeros()
         defaults = {
@@ -128,7 +156,17 @@ class AMG(Preconditioner):
             warnings.simplefilter("ignore")
             A = A if self._blocksize == 1 else A.tobsr((self._blocksize,) * 2)
             ml = pyamg.smoothed_aggregation_solver(A, presmoother=None, postsmoother=None, **defaults | self._options)
-        return _copy_levels(ml, system)
+        return _copy_levels(ml)
+
+
+def _hierarchy(A: MatrixOperator, transfers: list[_Transfer], dtype: DType) -> _Hierarchy:
+    levels = []
+    for P, R, coarse in transfers:
+        levels.append(Level(A, P, R))
+        A = MatrixOperator(SparseMatrix.from_host(coarse, "a level of multigrid"), A.hermitian and _are_adjoint(P, R))
+    levels.append(Level(A))
+    sizes = " → ".join(f"{level.A.rows:,}" for level in levels)
+    return _Hierarchy(v_cycle(levels, dtype), transfers, f"levels of {sizes} rows")
 
 
 def _are_adjoint(P: Any, R: Any) -> bool:
@@ -149,7 +187,7 @@ def _check_options(options: dict[str, Any]) -> None:
             raise TypeError(f"AMG has no option {name!r}. Beside its own, it takes PyAMG's {', '.join(sorted(known))}")
 
 
-def _copy_levels(ml: Any, finest: LinearOperator) -> list[Level]:
+def _copy_levels(ml: Any) -> list[_Transfer]:
     """As far as they shrink: a matrix that will not coarsen ends the hierarchy."""
     from scipy.sparse import csr_array
 
@@ -160,11 +198,10 @@ def _copy_levels(ml: Any, finest: LinearOperator) -> list[Level]:
         copy.eliminate_zeros()
         return copy
 
-    levels, A = [], finest
+    transfers = []
     for fine, coarse in zip(ml.levels, ml.levels[1:], strict=False):
-        P, R, coarse_A = copied(fine.P), copied(fine.R), copied(coarse.A)
-        if not (coarse_A.nnz and coarse_A.shape[0] < 0.9 * A.rows and np.isfinite(coarse_A.data).all()):
+        P, R, A = copied(fine.P), copied(fine.R), copied(coarse.A)
+        if not (A.nnz and A.shape[0] < 0.9 * fine.A.shape[0] and np.isfinite(A.data).all()):
             break
-        levels.append(Level(A, P, R))
-        A = LinearOperator(coarse_A, hermitian=A.hermitian and _are_adjoint(P, R))
-    return [*levels, Level(A)]
+        transfers.append(_Transfer(P, R, A))
+    return transfers

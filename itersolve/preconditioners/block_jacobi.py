@@ -1,14 +1,15 @@
 """The inverses of small blocks along the diagonal."""
 
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-
+from itersolve.compiler.bindings import Size
 from itersolve.operators.linear_operator import LinearOperator
-from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
-from itersolve.sparse.storage import stored_matrix
+from itersolve.preconditioners.preconditioner import Preconditioner, Product
+from itersolve.sparse.blocks import inverted_blocks
+from itersolve.sparse.formats.block_diagonal import BlockDiagonalMatrix
+from itersolve.sparse.matrix import first_non_finite
 from itersolve.support.checks import check_integer
+from itersolve.support.dtypes import DType, in_precision_of
 
 LARGEST_BLOCK = 1024
 
@@ -24,31 +25,14 @@ class BlockJacobi(Preconditioner):
     def __post_init__(self) -> None:
         check_integer("blocksize", self.blocksize, 1, LARGEST_BLOCK)
 
-    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
-        from scipy import sparse
-
-        A.check_has_entries("block Jacobi", 'use M="jacobi"')
-        size, n, entries = min(self.blocksize, max(A.rows, 1)), A.rows, A.sparse.tocoo()
-        count = -(-n // size)
-        blocks = np.zeros((count, size, size), np.result_type(entries.dtype, np.float64))
-        inside = entries.row // size == entries.col // size
-        row, column = entries.row[inside], entries.col[inside]
-        blocks[row // size, row % size, column % size] = entries.data[inside]
-        padding = np.arange(n, count * size) % size
-        blocks[-1:, padding, padding] = 1
-
-        usable = np.linalg.slogdet(blocks).sign != 0
-        with np.errstate(all="ignore"):
-            blocks[usable] = np.linalg.inv(blocks[usable])
-            usable &= (abs(blocks) <= np.finfo(dtype).max).all(axis=(1, 2))
-        if not usable.all():
-            first = size * int(np.argmin(usable))
+    def _set_up(self, A: LinearOperator, dtype: DType) -> Product:
+        matrix, size = A.entries("block Jacobi", 'use M="jacobi"'), min(self.blocksize, max(A.rows, 1))
+        values = A.queue.take(inverted_blocks(matrix, size), in_precision_of(A.dtype, dtype), borrow=True)
+        if (position := first_non_finite(A.queue, values)) is not None:
+            first = position // size**2 * size
             raise ValueError(
                 f"block Jacobi inverts the blocks on the diagonal of A, and that of rows {first} to "
-                f"{min(first + size, n) - 1} is singular. Try another blocksize, or M=None"
+                f"{min(first + size, A.rows) - 1} is singular. Try another blocksize, or M=None"
             )
-        layout = (blocks, np.arange(count), np.arange(count + 1))
-        inverse = sparse.bsr_array(layout, shape=(count * size,) * 2).tocsr()[:n, :n]
-        inverse.eliminate_zeros()
-        matrix = stored_matrix(inverse, "M", dtype)
-        return SetUpPreconditioner(lambda r: matrix @ r, f"blocks of {size}")
+        inverse = BlockDiagonalMatrix("M", A.space, A.space, values.dtype, values, Size(size), Size(A.rows))
+        return Product(inverse, f"blocks of {size}")

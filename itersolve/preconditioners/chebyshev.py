@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from itersolve.compiler.bindings import Untraced
+from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
-from itersolve.preconditioners.spectrum import check_bounds, radius_bound
+from itersolve.preconditioners.spectrum import check_bounds
+from itersolve.sparse.spectral_radius import radius_bound
 from itersolve.support.checks import check_integer
+from itersolve.support.dtypes import HostArray
 
 HIGHEST_DEGREE = 64
 
@@ -23,25 +26,38 @@ def next_weights(weight: Value, centre: Value, half_width: Value) -> tuple[Value
     return following, (half_width * following) * (half_width * weight)
 
 
-class Polynomial:
-    """Damps the error best where the eigenvalues of `scaling * A` lie between `low` and `high`."""
+@dataclass(eq=False)
+class Polynomial(SetUpPreconditioner):
+    """Its weights are arrays, so that other values compile nothing."""
 
-    def __init__(self, A: Matrix, scaling: NDArray[Any], low: float, high: float, degree: int) -> None:
+    A: Matrix
+    scaling: Constant
+    first_weight: HostArray
+    steps: tuple[tuple[HostArray, HostArray], ...]  # the momentum and the weight of each later one
+    description: Untraced[str] = ""
+
+    @classmethod
+    def of(cls, A: Matrix, scaling: Constant, low: float, high: float, degree: int) -> "Polynomial":
+        """It damps the error best where the eigenvalues of `scaling * A` lie between `low` and `high`."""
         centre, half_width = (high + low) / 2, (high - low) / 2
-        self._A, self._scaling = A, scaling / centre
-        weight, self._steps = 1 / centre, []
+        weight, steps = 1 / centre, []
         for _ in range(degree - 1):
             weight, momentum = next_weights(weight, centre, half_width)
-            self._steps.append((np.array(momentum), np.array(2 * weight * centre)))
+            steps.append((np.array(momentum), np.array(2 * weight)))
+        return cls(A, scaling, np.array(1 / centre), tuple(steps), f"degree {degree} on [{low:.3g}, {high:.3g}]")
 
     def improve(self, b: Value, x: Value | None = None) -> Value:
         """A better solution of `A x = b`; None stands for zero."""
-        step = named("step", self._scaling * (b if x is None else b - self._A @ x))
+        scaling = self.scaling.beside(b)
+        step = named("step", self.first_weight * (scaling * (b if x is None else b - self.A @ x)))
         x = step if x is None else named("smoothed", x + step)
-        for momentum, weight in self._steps:
-            step = named("step", momentum * step + weight * (self._scaling * (b - self._A @ x)))
+        for momentum, weight in self.steps:
+            step = named("step", momentum * step + weight * (scaling * (b - self.A @ x)))
             x = named("smoothed", x + step)
         return x
+
+    def __matmul__(self, vector: Value) -> Value:
+        return self.improve(vector)
 
 
 @dataclass(frozen=True)
@@ -62,10 +78,8 @@ class Chebyshev(Preconditioner):
     def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
         scaling = A.inverse_diagonal(dtype, needed_by="the Chebyshev preconditioner")
         if self.bounds is None:
-            A.check_has_entries("estimating Chebyshev's bounds", "give bounds=")
-            high = radius_bound(A.matrix, scaling)
+            high = radius_bound(A.entries("estimating Chebyshev's bounds", "give bounds="), scaling.values)
             low = high / 30
         else:
             low, high = map(float, self.bounds)
-        polynomial = Polynomial(A.stored(dtype), scaling, low, high, self.degree)
-        return SetUpPreconditioner(polynomial.improve, f"degree {self.degree} on [{low:.3g}, {high:.3g}]")
+        return Polynomial.of(A.stored(dtype), scaling, low, high, self.degree)

@@ -1,13 +1,24 @@
 """Scaling by the inverse of the diagonal."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-import numpy as np
-
-from itersolve.compiler.primitives import named
+from itersolve.compiler.constant import Constant
+from itersolve.compiler.primitives import Value, named
 from itersolve.operators.linear_operator import LinearOperator
-from itersolve.preconditioners.preconditioner import Preconditioner, Scaling, SetUpPreconditioner
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
+from itersolve.support.dtypes import DType
+
+
+@dataclass(eq=False)
+class Scaling(SetUpPreconditioner):
+    factors: Constant
+
+    def __matmul__(self, vector: Value) -> Value:
+        return named("scaled", self.factors.beside(vector) * vector)
+
+    @property
+    def diagonal(self) -> Constant:
+        return self.factors
 
 
 @dataclass(frozen=True)
@@ -17,13 +28,11 @@ class Jacobi(Preconditioner):
     _forgives_zeros: bool = field(default=False, repr=False, kw_only=True)
     _absolute: bool = field(default=False, repr=False, kw_only=True)
 
-    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
-        inverse = A.inverse_diagonal(dtype, needed_by=None if self._forgives_zeros else "Jacobi")
-        # It is complex whenever the matrix is, so that new values always fit.
-        inverse = abs(inverse) if self._absolute else inverse.astype(dtype if A.dtype.kind == "c" else inverse.dtype)
-        return SetUpPreconditioner(
-            lambda r: named("scaled", inverse * r), scaling=Scaling(inverse, self._absolute, self._forgives_zeros)
-        )
+    _takes_any_values = True
+
+    def _set_up(self, A: LinearOperator, dtype: DType) -> Scaling:
+        needed_by = None if self._forgives_zeros else "Jacobi"
+        return Scaling(A.inverse_diagonal(dtype, needed_by, absolute=self._absolute, checks=A.is_checked))
 
     def _as_definite(self, A: LinearOperator) -> Preconditioner:
         return replace(self, _absolute=True)

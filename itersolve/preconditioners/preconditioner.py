@@ -1,64 +1,96 @@
 """What a preconditioner is: options now, and traced arithmetic once it has seen the matrix."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-
+from itersolve.compiler.bindings import Component, Untraced
+from itersolve.compiler.constant import Constant
+from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value
+from itersolve.operators.given import Given
 from itersolve.operators.linear_operator import LinearOperator
+from itersolve.operators.nullspace import Projection
+from itersolve.support.dtypes import DType
 
 
-class Scaling(NamedTuple):
-    """All there is to Jacobi scaling, so that it can be refreshed in place."""
-
-    factors: NDArray[Any]
-    absolute: bool
-    forgiving: bool
-
-
-@dataclass(frozen=True)
-class SetUpPreconditioner:
+class SetUpPreconditioner(Component, ABC):
     """An approximate inverse, applied as `M @ r` to a traced vector or to NumPy's."""
 
-    apply: Callable[[Value], Value]
-    description: str = ""
-    refresh: Callable[[LinearOperator], "SetUpPreconditioner"] | None = (
-        None  # if there is a cheaper way than setting up again
-    )
-    scaling: "Scaling | None" = None
+    is_identity: ClassVar[bool] = False
+    description = ""
+
+    @abstractmethod
+    def __matmul__(self, vector: Value) -> Value: ...
+
+    @property
+    def diagonal(self) -> Constant | None:
+        """If that is all that it is. A method can then undo it, and need not store both `r` and `M r`."""
+        return None
+
+
+@dataclass(eq=False)
+class _Identity(SetUpPreconditioner):
+    is_identity = True
 
     def __matmul__(self, vector: Value) -> Value:
-        return self.apply(vector)
+        return vector
 
 
-IDENTITY = SetUpPreconditioner(lambda vector: vector)
+IDENTITY = _Identity()
+
+
+@dataclass(eq=False)
+class Product(SetUpPreconditioner):
+    matrix: Matrix
+    description: Untraced[str] = ""
+
+    def __matmul__(self, vector: Value) -> Value:
+        return self.matrix @ vector
+
+
+@dataclass(eq=False)
+class Projected(SetUpPreconditioner):
+    """Keeps a null space out of another's result."""
+
+    inner: SetUpPreconditioner
+    projection: Projection
+
+    def __matmul__(self, vector: Value) -> Value:
+        return self.projection.removed_from(self.inner @ vector)
 
 
 class Preconditioner(ABC):
+    # Whether it can be set up from any values, or a batch of them, with no decision on the host.
+    _takes_any_values: ClassVar[bool] = False
+
     @property
     def _name(self) -> str:
         return type(self).__name__.lower()
 
     @abstractmethod
-    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
+    def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         """Does the work that depends on the matrix, for vectors of the given type."""
 
-    def _dtypes(self) -> tuple[np.dtype[Any], ...]:
+    def _refreshed(self, old: SetUpPreconditioner, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
+        """For a matrix that has changed. It may reuse parts of the old one, which stays as it is."""
+        return self._set_up(A, dtype)
+
+    def _dtypes(self) -> tuple[DType, ...]:
         """Of its own data, which takes part in promotion."""
         return ()
 
-    def _operators(self) -> list[LinearOperator]:
+    def _operators(self) -> list[Given]:
         """Those of its own, which have a say in the device and the mode."""
         return []
 
-    def _check(self, A: LinearOperator) -> None:  # noqa: B027 - most fit any matrix
-        """Refuses a matrix of the wrong size."""
+    def _placed_beside(self, A: LinearOperator) -> Preconditioner:
+        """With its own data where `A` is. It refuses a matrix of the wrong size."""
+        return self
 
-    def _as_definite(self, A: LinearOperator) -> "Preconditioner | str":
+    def _as_definite(self, A: LinearOperator) -> Preconditioner | str:
         """A Hermitian positive definite form of itself, or the reason why it plainly has none."""
         if not A.has_positive_diagonal:
             return f"{self._name} is not, because the diagonal of {A.name} is not positive"

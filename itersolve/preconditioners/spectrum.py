@@ -1,18 +1,33 @@
-"""Estimates of eigenvalues, on the host. They start from a fixed vector, so they repeat exactly."""
+"""Estimates the extreme eigenvalues of `M A` by Lanczos's method, where the solve runs."""
 
-from typing import Any
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-from itersolve.operators.nullspace import Nullspace
+from itersolve.backends.cuda.choice import cuda_engine
+from itersolve.backends.cuda.queue import GpuQueue
+from itersolve.compiler.constant import Constant
+from itersolve.compiler.matrix import Matrix
+from itersolve.compiler.nodes import Kind
+from itersolve.compiler.plan_cache import Traceable, planned
+from itersolve.compiler.primitives import dot, maximum, safe_norm, sqrt, zeros_like
+from itersolve.compiler.reference import Reference
+from itersolve.compiler.state import HALT, LaunchOrder, Program, State, Variables
+from itersolve.operators.linear_operator import LinearOperator
+from itersolve.operators.nullspace import Projection
+from itersolve.preconditioners.preconditioner import SetUpPreconditioner
+from itersolve.sparse.spectral_radius import SAFETY, start_vector
 from itersolve.support.checks import check_real
+from itersolve.support.dtypes import INT, DType, HostArray, widest
+from itersolve.support.handles import Cancellation
 
-_ARNOLDI_STEPS, _MOST_LANCZOS_STEPS = 12, 300
-_SAFETY = 1.1  # Ritz values approach the largest eigenvalue from below, and Chebyshev diverges above its bound
+_MOST_STEPS, _STEPS_PER_LOOK, _LOG_SIZE = 300, 20, 512
+_LOGS = ("diagonal", "beside")  # of the tridiagonal matrix
 
 
-def check_bounds(bounds: Any) -> None:
+def check_bounds(bounds: object) -> None:
     if bounds is None:
         return
     if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
@@ -22,60 +37,84 @@ def check_bounds(bounds: Any) -> None:
         raise ValueError(f"bounds must be (smallest, largest) eigenvalue, but {low} > {high}")
 
 
-def _start_vector(n: int) -> NDArray[np.float64]:
-    return np.random.default_rng(0).standard_normal(n)
+@dataclass(eq=False)
+class _Lanczos(Traceable):
+    """It halts after `limit` steps in all, or earlier once the Krylov space is exhausted."""
+
+    A: Matrix
+    M: SetUpPreconditioner
+    projection: Projection | None
+    noise: Constant
+    eps: float
+
+    def program(self) -> Program:
+        inputs = {"steps": Kind(INT), "limit": Kind(INT), "any": Kind(self.noise.values.dtype, self.noise.space)}
+        sections = {"start": self.start, "step": self.step}
+        return Program(self.noise.values.dtype, sections, inputs, ("steps",), dict.fromkeys(_LOGS, _LOG_SIZE))
+
+    def start(self, state: State) -> None:
+        s = Variables(state)
+        v = self.A @ self.noise.beside(s.any)  # starting in the range of A keeps a null space out of the estimate
+        s.v, s.previous, s.largest = v * (1 / safe_norm(v)), zeros_like(v), 0.0
+        state.jump("step")
+
+    def step(self, state: State) -> None:
+        s = Variables(state)
+        v = s.v if self.projection is None else self.projection.removed_from(s.v)  # rounding brings it back
+        z = self.M @ v
+        beta = sqrt(maximum(dot(v, z).real, 0.0))
+        state.abandon(~(beta > 100 * self.eps * s.largest), HALT, {})
+        v, z = v * (1 / beta), z * (1 / beta)
+        following = self.A @ z - beta * s.previous
+        alpha = dot(z, following).real
+        state.log("diagonal", s.steps, alpha)
+        state.log("beside", s.steps, beta)
+        s.v, s.previous, s.largest, s.steps = following - alpha * v, v, maximum(s.largest, alpha), s.steps + 1
+        state.jump("step", when=s.steps < s.limit)
 
 
-def radius_bound(A: Any, scaling: NDArray[Any]) -> float:
-    """A little above the spectral radius of the matrix with its rows scaled."""
-    n = A.shape[0]
-    gershgorin = float((abs(scaling) * (abs(A) @ np.ones(n))).max(initial=0))
-    if not gershgorin:
-        return 1.0
-    # Half the scaling on each side keeps the eigenvalues, and keeps a Hermitian matrix Hermitian.
-    right = np.sqrt(abs(scaling))
-    left = scaling / right
-    basis = np.zeros((min(_ARNOLDI_STEPS, n), n), np.result_type(A.dtype, scaling, np.float64))
-    hessenberg, vector = np.zeros((len(basis) + 1, len(basis)), basis.dtype), _start_vector(n)
-    for j in range(len(basis)):
-        basis[j] = vector / np.linalg.norm(vector)
-        vector = left * (A @ (right * basis[j]))
-        hessenberg[: j + 1, j] = basis[: j + 1].conj() @ vector
-        vector -= hessenberg[: j + 1, j] @ basis[: j + 1]
-        hessenberg[j + 1, j] = np.linalg.norm(vector)
-        if hessenberg[j + 1, j].real <= 1e-7 * gershgorin:
-            break
-    return min(_SAFETY * float(abs(np.linalg.eigvals(hessenberg[: j + 1, : j + 1])).max()), gershgorin) or gershgorin
+def extreme_eigenvalues(
+    A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
+) -> tuple[float, float]:
+    """Bounds for `M A`, where both are Hermitian and `M` is positive definite.
 
-
-def extreme_eigenvalues(A: Any, M: Any, nullspace: Nullspace | None, dtype: np.dtype[Any]) -> tuple[float, float]:
-    """Bounds for M A, by Lanczos, where both are Hermitian and M is positive definite.
-
-    The lower one may be too high, which only slows Chebyshev down. It is not positive if A is not definite.
+    The lower one may be too high, which only slows Chebyshev down. It is not positive if `A` is not definite.
     """
     from scipy.linalg import eigvalsh_tridiagonal
 
-    diagonal: list[float] = []
-    beside: list[float] = []
-    # Starting in the range of A keeps a null space out of the estimate.
-    n = A.shape[0]
-    vector = A @ _start_vector(n).astype(np.result_type(dtype, np.float64))
-    vector, previous, low, high = vector / max(abs(vector).max(initial=0), np.finfo(dtype).tiny), 0 * vector, 1.0, 1.0
-    for step in range(min(n, _MOST_LANCZOS_STEPS)):
-        vector = vector if nullspace is None else nullspace.removed_from(vector)  # rounding brings it back
-        z = M @ vector
-        beta = float(np.sqrt(max(np.vdot(vector, z).real, 0)))
-        if not beta > 100 * np.finfo(dtype).eps * max(diagonal, default=0):
-            break
-        beside += [beta] * (step > 0)
-        vector, z = vector / beta, z / beta
-        following = A @ z - beta * previous
-        diagonal.append(float(np.vdot(z, following).real))
-        vector, previous = following - diagonal[-1] * vector, vector
-        if step % 20 == 19:
-            earlier, low = low, eigvalsh_tridiagonal(diagonal, beside)[0]
-            if step > 20 and low > 0.95 * earlier:
+    noise = Constant(start_vector(A.queue, A.rows, widest(dtype)), A.space)
+    lanczos = _Lanczos(A.stored(dtype), M, projection, noise, float(np.finfo(dtype).eps))
+    most = min(A.rows, _MOST_STEPS)
+    limits = [min(limit, most) for limit in range(_STEPS_PER_LOOK, most + _STEPS_PER_LOOK, _STEPS_PER_LOOK)]
+    runs = _on_gpu(lanczos, limits, A.queue) if isinstance(A.queue, GpuQueue) else _on_numpy(lanczos, limits)
+    low = high = 1.0
+    with closing(runs):
+        for limit, (diagonal, beside) in zip(limits, runs, strict=True):
+            earlier = low
+            if len(diagonal):
+                low, high = eigvalsh_tridiagonal(diagonal, beside[1:])[[0, -1]]
+            if len(diagonal) < limit or (limit > _STEPS_PER_LOOK and low > 0.95 * earlier):
                 break
-    if diagonal:
-        low, high = eigvalsh_tridiagonal(diagonal, beside)[[0, -1]]
-    return float(low / _SAFETY), float(high * _SAFETY)
+    return float(low / SAFETY), float(high * SAFETY)
+
+
+def _on_numpy(lanczos: _Lanczos, limits: list[int]) -> Generator[list[HostArray], None, None]:
+    """On the CPU these few steps would not repay their compilation."""
+    reference = Reference(lanczos.program(), {})
+    for limit in limits:
+        reference.set("limit", limit)
+        reference.run("step" if reference.get("steps") else "start")
+        yield [reference.logs[name][: int(reference.get("steps"))] for name in _LOGS]
+
+
+def _on_gpu(lanczos: _Lanczos, limits: list[int], queue: GpuQueue) -> Generator[list[HostArray], None, None]:
+    order = LaunchOrder(("start",), "step", ())
+    with closing(cuda_engine(*planned(lanczos), order, queue, "plain", None)) as engine:
+        engine.follow([np.empty(0)], None)
+        for limit in limits:
+            with engine.active():
+                engine.set("limit", limit)
+                engine.start("step" if engine.get("steps") else "start")
+                engine.complete(Cancellation())
+                logs = [engine.read_log(name, engine.get("steps")) for name in _LOGS]
+            yield logs

@@ -1,4 +1,4 @@
-"""Multicolour sweeps: rows of one colour share no entry, so they are all updated at once."""
+"""Multicolour sweeps: rows of one colour share no entry, so they are all updated at once. SciPy sets them up."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,12 +6,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.compiler.bindings import Space, Untraced
 from itersolve.compiler.primitives import Value, named
 from itersolve.compiler.sweep import Sweep
-from itersolve.operators.linear_operator import LinearOperator, in_precision
+from itersolve.gpu.memory import on_host
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
-from itersolve.sparse.storage import stored_matrix
+from itersolve.sparse.formats.csr import CsrMatrix
+from itersolve.sparse.matrix import SparseMatrix
 from itersolve.support.checks import check_real
+from itersolve.support.dtypes import in_precision, in_precision_of
 
 MOST_COLOURS = 512  # each is a kernel
 
@@ -29,6 +33,23 @@ def colours_of(matrix: Any) -> NDArray[np.intc]:
     return np.asarray(vertex_coloring(pattern, "MIS"))
 
 
+@dataclass(eq=False)
+class _Sweeps(SetUpPreconditioner):
+    forward: tuple[Sweep, ...]
+    backward: tuple[Sweep, ...]
+    description: Untraced[str] = ""
+
+    def __matmul__(self, vector: Value) -> Value:
+        if not self.forward:
+            return vector
+        z = named("swept", self.forward[0](vector, None))
+        for update in self.forward[1:]:
+            z = named("swept", update(vector, z))
+        for update in self.backward:
+            z = named("swept", update(z, z))
+        return z
+
+
 @dataclass(frozen=True)
 class ForwardSweep(Preconditioner):
     """`omega (D + omega L)⁻¹`, with the rows in order of colour."""
@@ -41,38 +62,31 @@ class ForwardSweep(Preconditioner):
     def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
         from scipy import sparse
 
-        A.check_has_entries("a Gauss-Seidel sweep", "use Jacobi")
-        weights = self.omega * A.inverse_diagonal(dtype, needed_by="a Gauss-Seidel sweep")
-        colours = colours_of(A.sparse)
+        matrix = sparse.csr_array(A.entries("a Gauss-Seidel sweep", "use Jacobi").on_host)
+        weights = self.omega * on_host(A.inverse_diagonal(dtype, needed_by="a Gauss-Seidel sweep").values)
+        colours = colours_of(matrix)
         if (count := int(colours.max(initial=-1)) + 1) > MOST_COLOURS:
             raise ValueError(
                 f"a Gauss-Seidel sweep updates rows that share no entry together, and A needs {count:,} such groups; "
                 f"the limit is {MOST_COLOURS}. For a matrix this dense, use Jacobi"
             )
-        scaled = sparse.csr_array(sparse.diags_array(weights) @ A.sparse)
+        scaled = sparse.csr_array(sparse.diags_array(weights) @ matrix)
 
         def sweep(colour: int, own_weights: NDArray[Any], coupled: NDArray[np.bool_]) -> Sweep:
             rows = np.flatnonzero(colours == colour)
             part = scaled[rows]
             part.data[~coupled[part.indices]] = 0
             part.eliminate_zeros()
-            return Sweep(
-                rows.astype(np.uint32), in_precision(own_weights[rows], dtype), stored_matrix(part, "A", dtype)
+            couplings = SparseMatrix.from_host(part.sorted_indices(), "a sweep").astype(
+                in_precision_of(part.dtype, dtype)
             )
+            stored = CsrMatrix.of(couplings, "A", Space(len(rows)), A.space)
+            return Sweep(rows.astype(np.uint32), in_precision(own_weights[rows], dtype), stored)
 
-        forward = [sweep(colour, weights, colours < colour) for colour in range(count)]
+        forward = tuple(sweep(colour, weights, colours < colour) for colour in range(count))
         kept = np.broadcast_to(2.0 - self.omega, A.rows)
-        backward = [sweep(colour, kept, colours > colour) for colour in self._backward_colours(count)]
-
-        def apply(r: Value) -> Value:
-            z = None
-            for update in forward:
-                z = named("swept", update(r, z))
-            for update in backward:
-                z = named("swept", update(z, z))
-            return r if z is None else z
-
-        return SetUpPreconditioner(apply, f"{count} colours")
+        backward = tuple(sweep(colour, kept, colours > colour) for colour in self._backward_colours(count))
+        return _Sweeps(forward, backward, f"{count} colours")
 
     def _backward_colours(self, count: int) -> range:
         return range(0)

@@ -2,15 +2,22 @@
 
 import sys
 import warnings
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from itersolve.errors import ConvergenceWarning
+from itersolve.gpu.libraries import dtype_held
 from itersolve.methods import GMRES
 from itersolve.methods.method import Method
+from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.result import BatchResult, Result, Status
+from itersolve.solving.candidates import checked_preconditioner, choose
+from itersolve.solving.fallback_chain import FallbackChain
+from itersolve.solving.request import Precision
+from itersolve.sparse.symmetry import classify
+from itersolve.support.dtypes import REAL
 
 _CAUSES = {
     Status.MAX_ITERATIONS: "The iterations ran out",
@@ -26,22 +33,44 @@ _CAUSES = {
 _NO_GAIN = "x is still the starting guess, because no restart found a smaller residual, which can take longer"
 _GREW = "The residual has grown from {first:.2e}. CG's can rise for a while; if it goes on, the method does not suit A"
 _ROUNDED = (
-    "x is returned in {returned}, because JAX holds no double precision by default, and that has about 7 digits: "
-    'call jax.config.update("jax_enable_x64", True) before you make the arrays, or loosen rtol.'
+    "x is returned in {returned}, which has about 7 digits, because JAX holds no double precision by default: "
+    'call jax.config.update("jax_enable_x64", True) before you make the arrays.'
 )
 _LONG_RESTART = 100
+_STALLS = (Status.STAGNATED, Status.MAX_ITERATIONS)
 
 
 class Tried(NamedTuple):
     """What a failed solve did, so that none of it is advised again."""
 
     methods: list[Method]
-    is_automatic: bool
     preconditioner: str | None
+    precision: Precision
+    auto_differs: bool  # from what ran
+    has_entries: bool
     has_nullspace: bool
-    lacks_symmetry: bool  # which the last method needs
-    dtype: np.dtype[Any]
-    returned: np.dtype[Any]  # of x
+    is_declared_hermitian: bool
+    is_hermitian: bool | None  # if the last method needs that, and it can be tested
+
+
+def what_was_tried(chain: FallbackChain, number: int, precision: Precision) -> Tried:
+    """For a solve that ended with that candidate."""
+    A, candidates = chain.A, chain.candidates[: number + 1]
+    is_hermitian = None
+    if candidates[-1].method._needs_hermitian_matrix and isinstance(A, MatrixOperator):
+        is_hermitian = bool(classify(A.matrix, tests_symmetry=True)[0].all())
+    automatic = choose(A, None, chain.M or checked_preconditioner("auto", automatic=A.has_diagonal))[0]
+    ran = [(candidate.method._name, candidate.preconditioner_name) for candidate in candidates]
+    return Tried(
+        methods=[candidate.method for candidate in candidates],
+        preconditioner=candidates[-1].preconditioner_name,
+        precision=precision,
+        auto_differs=chain.method is not None and (automatic.method._name, automatic.preconditioner_name) not in ran,
+        has_entries=A.has_entries,
+        has_nullspace=chain.nullspace is not None,
+        is_declared_hermitian=bool(A.told_hermitian) or (not A.has_entries and A.hermitian),
+        is_hermitian=is_hermitian,
+    )
 
 
 def warn_of_failure(result: Result, first_residual: float, tolerance: float, tried: Tried) -> None:
@@ -52,40 +81,57 @@ def warn_of_failure(result: Result, first_residual: float, tolerance: float, tri
         f"{result.method} ended with {result.status.name} after {result.iterations:,} iterations: the residual is "
         f"{result.residual:.2e} and the tolerance {tolerance:.2e}. "
     )
-    _warn(text + _explanation(result.status, cause.format(dtype=tried.returned, first=first_residual), tried))
+    is_near_the_end = result.status is Status.STAGNATED or result.residual < 1e-3 * first_residual
+    _warn(text + _explanation(result.status, cause, tried, result.x, first_residual, is_near_the_end))
 
 
-def warn_of_failures(result: BatchResult, tried: Tried) -> None:
-    """`tried` is about the first failure."""
+def warn_of_failures(result: BatchResult, tried_on: Callable[[int], Tried | ValueError]) -> None:
     first = int(np.argmin(result.converged))
-    status = result.status[first]
+    status, tried = result.status[first], tried_on(first)
     text = (
         f"{np.count_nonzero(~result.converged):,} of {len(result.converged):,} systems did not converge. The first, "
         f"number {first}, ended with {status.name} at a residual of {result.residual[first]:.2e}. "
     )
-    _warn(text + _explanation(status, _CAUSES[status].format(dtype=tried.returned), tried))
+    if isinstance(tried, ValueError):
+        _warn(f"{text}Its matrix was refused: {tried}.")
+    else:
+        _warn(text + _explanation(status, _CAUSES[status], tried, result.x, np.nan, status is Status.STAGNATED))
 
 
-def _explanation(status: Status, cause: str, tried: Tried) -> str:
-    if tried.lacks_symmetry and status is not Status.NON_FINITE:
-        remedy = "leave out hermitian=True" if tried.is_automatic else 'try method="auto" or method="gmres"'
-        return f"A is not Hermitian, and {tried.methods[-1]._name} needs it to be: {remedy}."
-    remedies = "; ".join(_remedies(status, tried))
-    sentences = [f"{cause}.", *([f"{remedies[0].upper()}{remedies[1:]}."] if remedies else [])]
-    if tried.returned != tried.dtype:
-        sentences.insert(1, _ROUNDED.format(returned=tried.returned))
-    elif np.finfo(tried.dtype).bits == 32 and status in (Status.STAGNATED, Status.MAX_ITERATIONS):
-        sentences.append("Single precision holds about 7 digits, so even the rounded solution can miss: try double.")
+def _explanation(status: Status, cause: str, tried: Tried, x: object, first: float, rounding_may_matter: bool) -> str:
+    last, returned = tried.methods[-1], tried.precision.returned
+    remedies = "; ".join(_remedies(status, tried, gained=cause is not _NO_GAIN))
+    sentences = [
+        f"{cause.format(dtype=returned, first=first)}.",
+        *[f"{remedies[:1].upper()}{remedies[1:]}."] * bool(remedies),
+    ]
+    if status is Status.NON_FINITE:
+        return " ".join(sentences)
+    if tried.is_hermitian is False:
+        remedy = "leave out hermitian=True" if tried.is_declared_hermitian else 'try method="auto"'
+        asymmetry = f"A is not Hermitian, and {last._name} needs it to be: {remedy}."
+        # Slight asymmetry does no harm, so it need not be why the iterations ran out.
+        return " ".join([*sentences, asymmetry]) if status is Status.MAX_ITERATIONS else asymmetry
+    if last._needs_hermitian_matrix and tried.is_hermitian is None and status is not Status.MAX_ITERATIONS:
+        remedy = "leave out hermitian=True" if tried.is_declared_hermitian else "use another method"
+        sentences.append(f"{last._name} needs a Hermitian operator: if this one is not, {remedy}.")
+    if np.finfo(returned).bits == 32 and status in _STALLS and rounding_may_matter:
+        if dtype_held(x, REAL) != REAL:
+            sentences.append(_ROUNDED.format(returned=returned))
+        else:
+            sentences.append(
+                "Single precision holds about 7 digits, so even the rounded solution can miss: try double."
+            )
     return " ".join(sentences)
 
 
-def _remedies(status: Status, tried: Tried) -> Iterator[str]:
+def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
     names, last = {method._name for method in tried.methods}, tried.methods[-1]
     if status is Status.NON_FINITE:
-        yield "check b and x0 for them, and scale A if its entries are extreme"
+        yield "check b, x0 and any values from the device for them, and scale A if its entries are extreme"
         return
     if status is Status.MAX_ITERATIONS:
-        yield "raise maxiter, or go on with x0=result.x"
+        yield "raise maxiter" + ", or go on with x0=result.x" * gained
     elif status is Status.STAGNATED:
         yield "loosen rtol"
     elif status is Status.DIVERGED and names & {"jacobi", "sor", "gauss_seidel"}:
@@ -96,13 +142,13 @@ def _remedies(status: Status, tried: Tried) -> Iterator[str]:
         yield "negate a negative definite system"
         if "minres" not in names:
             yield 'for a Hermitian matrix, try method="minres"'
-    if status in (Status.MAX_ITERATIONS, Status.STAGNATED):
+    if status in _STALLS:
         if tried.preconditioner != "amg":
-            yield 'precondition, as with M="amg"'
+            yield 'precondition, as with M="amg"' if tried.has_entries else "precondition, as with M=AMG(matrix)"
         if isinstance(last, GMRES):
             longer = max(_LONG_RESTART, 2 * last.restart)
             yield f"GMRES forgets its progress at each restart, so try a longer one: method=GMRES(restart={longer})"
-        elif not tried.is_automatic:
+        elif tried.auto_differs and tried.is_hermitian is not False:
             yield 'try method="auto"'
     elif "gmres" not in names:
         yield 'try method="gmres"'

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from itersolve import methods, preconditioners
 from itersolve.methods.method import Method
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.given import GivenMatrix
-from itersolve.preconditioners.preconditioner import Preconditioner
+from itersolve.preconditioners.preconditioner import IDENTITY, Preconditioner, SetUpPreconditioner
 from itersolve.result import Status
 from itersolve.support.checks import check_name
+from itersolve.support.dtypes import DType
 
 METHODS: dict[str, Callable[[], Method]] = {
     "jacobi": methods.Jacobi,
@@ -38,25 +38,27 @@ class Candidate:
     method: Method
     preconditioner: Preconditioner | None  # as the method applies it
     preconditioner_name: str | None  # as the caller knows it
-    gives_way_after: tuple[Status, ...] = ()  # the next choice goes on from there
+    gives_way_after: tuple[Status, ...] = ()  # the next candidate goes on from there
+
+    def set_up(self, A: LinearOperator, dtype: DType, old: SetUpPreconditioner | None = None) -> SetUpPreconditioner:
+        """With an old one, it only refreshes that."""
+        if self.preconditioner is None:
+            return IDENTITY
+        return self.preconditioner._set_up(A, dtype) if old is None else self.preconditioner._refreshed(old, A, dtype)
 
 
-def checked_preconditioner(A: LinearOperator, method: Any, M: Any) -> Preconditioner | None:
-    if not isinstance(method, Method):
-        check_name("method", method, ("auto", *METHODS))
-    if (preconditioner := _preconditioner(M, automatic=is_auto(method) and A.has_diagonal)) is not None:
-        preconditioner._check(A)
-    return preconditioner
+def checked_method(method: object) -> Method | None:
+    """None is the automatic choice."""
+    if isinstance(method, Method):
+        return method
+    name = check_name("method", method, ("auto", *METHODS))
+    return None if name == "auto" else METHODS[name]()
 
 
-def is_auto(method: Any) -> bool:
-    return isinstance(method, str) and method == "auto"
-
-
-def choose(A: LinearOperator, method: Any, M: Preconditioner | None) -> list[Candidate]:
+def choose(A: LinearOperator, method: Method | None, M: Preconditioner | None) -> list[Candidate]:
     """What to try, in order."""
-    if not is_auto(method):
-        return [_candidate(A, method if isinstance(method, Method) else METHODS[method](), M)]
+    if method is not None:
+        return [_candidate(A, method, M)]
     last_resort = _candidate(A, methods.GMRES(), M)
     if not A.hermitian or (M is not None and isinstance(M._as_definite(A), str)):
         return [_candidate(A, methods.BiCGSTAB(), M, (Status.STAGNATED, *_FAULTS)), last_resort]
@@ -68,7 +70,8 @@ def choose(A: LinearOperator, method: Any, M: Preconditioner | None) -> list[Can
     return [_candidate(A, methods.CG(), M, (Status.INDEFINITE, *_FAULTS)), *indefinite]
 
 
-def _preconditioner(M: Any, automatic: bool) -> Preconditioner | None:
+def checked_preconditioner(M: object, automatic: bool) -> Preconditioner | None:
+    """`automatic` says whether "auto" means Jacobi scaling."""
     if M is None or isinstance(M, Preconditioner):
         return M
     if isinstance(M, Method):

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from itersolve.gpu.libraries import check_readable
-from itersolve.operators.changes import promoted
 from itersolve.operators.function import Operator
 from itersolve.result import BatchResult, Result
 from itersolve.solving.solver import Solver
@@ -76,8 +75,8 @@ def solve_many(A: Any, B: Any, *, values: Any = None, x0: Any = None, **options:
             raise ValueError("A holds a matrix for each system, so there can be no values=")
         values = A if hasattr(A, "shape") else np.asarray(A)
         A = values[0] if values.shape[0] else np.eye(values.shape[1])
-    elif values is not None:
-        A = promoted(A, checked_array(values, "values").dtype)
+    if values is not None:
+        options["_batch_dtype"] = checked_array(values, "values").dtype
     rows = checked_array(B, "B")
     with Solver(A, **options, _expecting=(B[0],) if len(rows.shape) > 1 and rows.shape[0] else ()) as solver:
         return solver.solve_many(B, values=values, x0=x0)

@@ -2,34 +2,35 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.libraries import note_write
 from itersolve.gpu.stream import stream_handle
-from itersolve.operators.changes import changed_operator, check_fits
-from itersolve.operators.function import as_linear_operator
+from itersolve.operators.function import Operator
+from itersolve.operators.given import as_given_operator, is_opaque, rows_of, shape_of_x
 from itersolve.operators.nullspace import Nullspace
 from itersolve.result import BatchResult, Result, Status
-from itersolve.solving.advice import warn_of_failure, warn_of_failures
-from itersolve.solving.batch import solve_batch
+from itersolve.solving.advice import warn_of_failure, warn_of_failures, what_was_tried
+from itersolve.solving.batch import Batch
+from itersolve.solving.candidates import checked_method, checked_preconditioner
+from itersolve.solving.changes import Changes
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.progress import with_progress_bar
 from itersolve.solving.request import Progress, Request, SolveOutcome, checked_limits
+from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.target import choose_target, cpu_answers_sooner, where_the_data_is
 from itersolve.solving.vectors import Vectors, as_given
-from itersolve.sparse.foreign import on_host
-from itersolve.sparse.inputs import checked_array, checked_vector
-from itersolve.sparse.pattern import Pattern
+from itersolve.sparse.inputs import checked_vector
 from itersolve.support.checks import check_flag, check_name
+from itersolve.support.dtypes import DType, working_dtype
 from itersolve.support.handles import CallLock, Cancellation, Handle, Start
 from itersolve.support.profiles import Profile, Stopwatch
 
@@ -57,31 +58,47 @@ class Solver:
         warn: bool = True,
         stream: Any = None,
         _expecting: tuple[Any, ...] = (),  # right-hand sides that decide the type and the device
-        _once: bool = False,  # no other solve will follow
+        _once: bool = False,  # no other solve will follow, so A need not be copied
+        _batch_dtype: DType | None = None,  # a batch will bring values of this type, and only the pattern of A counts
     ) -> None:
-        started = time.perf_counter()
-        self._limits = checked_limits(rtol, atol, maxiter)
-        self._history, self._warn = check_flag("history", history), check_flag("warn", warn)
-        self._stream, self._progress = stream, check_flag("progress", progress)
-        stream_handle(stream)
-        hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
-        given = on_host(A, "A")
-        system, self._x0 = as_linear_operator(given, "A", hermitian), x0
-        pattern = Pattern(given, system.matrix) if system.has_entries else None
-        vectors = [checked_vector(b, "b", system.shape) for b in _expecting]
-        vectors += [] if x0 is None else [checked_vector(x0, "x0", system.shape)]
-        known_null = None if nullspace is None else Nullspace(nullspace, system.rows)
-        self._chain = chain = FallbackChain(system, pattern, known_null, method, M)
-        operators = [system, *(() if chain.M is None else chain.M._operators())]
-        if isinstance(device, str) and device == "auto":
-            device = where_the_data_is(A, operators, vectors, expects_b=bool(_expecting))
-            if device == "auto" and _once and cpu_answers_sooner(system, mode, unroll):
-                device = "cpu"
-        target = choose_target(device, mode, unroll, any(operator.is_opaque for operator in operators))
-        chain.target = replace(target, keeps_history=self._history)
-        chain.unreported["setup"] = time.perf_counter() - started
-        self._calls, self._vectors = CallLock("Solver"), Vectors()
-        chain.compiled(0, chain.precision(vectors, like=_expecting[0] if _expecting else None))
+        with (clock := SetUpClock()).running():
+            self._limits = checked_limits(rtol, atol, maxiter)
+            self._history, self._warn = check_flag("history", history), check_flag("warn", warn)
+            self._stream, self._progress, self._x0 = stream, check_flag("progress", progress), x0
+            handle = stream_handle(stream)
+            hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
+            given = as_given_operator(A, "A")
+            vectors = [checked_vector(b, "b", shape_of_x(given)) for b in _expecting]
+            vectors += [] if x0 is None else [checked_vector(x0, "x0", shape_of_x(given))]
+            known_null = None if nullspace is None else Nullspace(nullspace, rows_of(given))
+            named = checked_method(method)
+            has_diagonal = not isinstance(given, Operator) or given._diagonal is not None
+            preconditioner = checked_preconditioner(M, automatic=named is None and has_diagonal)
+
+            operators = [given, *(() if preconditioner is None else preconditioner._operators())]
+            if isinstance(device, str) and device == "auto":
+                device = where_the_data_is(operators, vectors, expects_b=bool(_expecting))
+                if device == "auto" and _once and cpu_answers_sooner(given, mode, unroll):
+                    device = "cpu"
+            target = choose_target(device, mode, unroll, any(map(is_opaque, operators)), self._history)
+
+        self._calls, self._vectors, self._changes = CallLock("Solver"), Vectors(), Changes()
+        with ExitStack() as undo:
+            with clock.running():
+                queue = undo.enter_context(closing(target.new_queue()))
+                queue.follow([], handle)
+                dtype = given.dtype if _batch_dtype is None else working_dtype(given.dtype, _batch_dtype)
+                operator = self._changes.first(
+                    given, queue, hermitian, dtype, borrow=_once, checks_values=_batch_dtype is None
+                )
+                preconditioner = preconditioner and preconditioner._placed_beside(operator)
+            self._chain = chain = FallbackChain(operator, known_null, named, preconditioner, target, clock)
+            if _batch_dtype is None:
+                undo.callback(chain.close)
+                chain.compiled(0, chain.precision(vectors, like=_expecting[0] if _expecting else None))
+            if not _once:
+                queue.wait()
+            undo.pop_all()
 
     def solve(
         self,
@@ -136,11 +153,13 @@ class Solver:
 
         def solve_all(cancellation: Cancellation) -> BatchResult:
             request = self._request(B, x0, limits, None, stream, batch=True)
-            checked = None if values is None else self._checked_values(values, systems=request.b.shape[0])
-            result, tried = solve_batch(self._chain, request, checked, cancellation)
-            if warn and tried is not None:
-                warn_of_failures(result, tried)
-            return replace(result, x=as_given(request.x, B))
+            chain, changes = self._chain, self._changes
+            checked = None if values is None else changes.checked_values(chain.A, values, systems=request.b.shape[0])
+            with closing(Batch(chain, changes, request, checked, cancellation)) as batch:
+                result = replace(batch.solve(), x=as_given(request.x, B))
+                if warn and not result.converged.all():
+                    warn_of_failures(result, batch.tried_on)
+            return result
 
         return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
 
@@ -148,7 +167,7 @@ class Solver:
         """Changes the matrix or the operator. If the change is refused, the solver stays as it was.
 
         Args:
-            A: Any matrix of the same shape, or another operator. The stored pattern grows to hold it.
+            A: Any matrix of the same shape, or another operator.
             values: New values, in the order of the `data` of the matrix that the solver was made with.
             args: New `args` for an Operator.
             M: "refresh" recomputes the preconditioner, but keeps multigrid's transfer operators. "rebuild" starts
@@ -159,10 +178,21 @@ class Solver:
             raise ValueError("update takes one of A, values and args at a time")
 
         def change() -> None:
-            if values is not None:
-                self._chain.replace_values(self._checked_values(values), M, stream_handle(self._stream))
-            else:
-                self._chain.replace_operator(*changed_operator(self._chain.A, self._chain.pattern, A, args), M)
+            chain, changes = self._chain, self._changes
+            new, queue = chain.A, chain.A.queue
+            try:
+                with chain.clock.running():
+                    view = None if values is None else changes.checked_values(chain.A, values)
+                    queue.follow([] if view is None else [view], stream_handle(self._stream))
+                    if view is not None:
+                        new = changes.with_values(chain.A, view)
+                    elif args is not None:
+                        new = changes.with_args(chain.A, args)
+                    elif A is not None:
+                        new = changes.with_operator(chain.A, as_given_operator(A, "A"))
+                chain.replace_operator(new, M)
+            finally:
+                queue.wait()
 
         self._calls.call(change, changes=True)
 
@@ -183,7 +213,8 @@ class Solver:
     def _release(self) -> None:
         if "_chain" in vars(self):
             self._chain.close()
-            del self._chain, self._x0, self._vectors
+            self._chain.A.queue.close()
+            del self._chain, self._x0, self._vectors, self._changes
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -200,22 +231,9 @@ class Solver:
     def _request(self, b: Any, x0: Any, limits: dict[str, Any], out: Any, stream: Any, batch: bool = False) -> Request:
         chain = self._chain
         b, x0, x, precision = self._vectors.checked(chain, b, x0, out, batch)
-        defaults = {"rtol": 1e-8 if precision.working.char in "dD" else 1e-5, "maxiter": max(1000, 10 * chain.rows)}
+        defaults = {"rtol": 1e-8 if precision.working.char in "dD" else 1e-5, "maxiter": max(1000, 10 * chain.A.rows)}
         handle = stream_handle(self._stream if stream is None else stream)
         return Request(b, x0, x, precision, defaults | self._limits | limits, self._history and not batch, handle)
-
-    def _checked_values(self, values: Any, systems: int | None = None) -> Vector:
-        chain = self._chain
-        if chain.pattern is None or chain.pattern.values_shape is None:
-            raise ValueError("values= needs a solver made with a dense, CSR, CSC, COO or BSR matrix: use update(A)")
-        view, shape = checked_array(values, "values"), chain.pattern.values_shape
-        lead = () if systems is None else (systems,)
-        if view.shape not in ((*lead, *shape), (*lead, math.prod(shape))):
-            raise ValueError(f"values has shape {view.shape}, and the solver's first matrix needs {(*lead, *shape)}")
-        check_fits(view.dtype, "values", chain.dtype)
-        if chain.target.gpu is not None and isinstance(view, DeviceArray):
-            view.check_on(chain.target.gpu.index)
-        return view
 
     def _start(
         self,
@@ -234,17 +252,17 @@ class Solver:
             started = time.perf_counter()
             request, chain = self._request(b, self._x0 if x0 is None else x0, limits, out, stream), self._chain
             request = replace(request, **hooks) if hooks else request
-            earlier_set_up = sum(chain.unreported.values())
+            earlier_set_up = chain.clock.total
             note_write(out)
             finish = chain.start(request, cancellation)
 
             def complete() -> Result:
                 outcomes = with_progress_bar(finish, lambda: chain.latest) if self._progress else finish()
-                timings, chain.unreported = chain.unreported, {"setup": 0.0, "compile": 0.0}
+                timings = chain.clock.take()
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 result = _result(chain.latest, as_given(request.x, b) if out is None else out, outcomes, timings)
                 if warn and not result.converged:
-                    tried = chain.tried(len(outcomes) - 1, request.precision)
+                    tried = what_was_tried(chain, len(outcomes) - 1, request.precision)
                     warn_of_failure(result, outcomes[0].first_residual, outcomes[-1].tolerance, tried)
                 return result
 
@@ -257,7 +275,7 @@ class Solver:
         return self._calls.run(self._start(b, x0, {}, watch=watch), self._abort)
 
     def _abort(self) -> None:
-        self._chain.latest.abort()
+        self._chain.abort()
 
 
 def _result(compiled: CompiledSolve, x: Any, outcomes: list[SolveOutcome], timings: dict[str, float]) -> Result:

@@ -2,20 +2,22 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from itersolve.backends.cpu.engine import CPU_MODES, CpuEngine
+from itersolve.backends.cpu.queue import HOST
 from itersolve.backends.cuda.choice import cuda_engine
+from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.engine import Engine
+from itersolve.backends.queue import Queue
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan
 from itersolve.compiler.state import LaunchOrder
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.device import Device, get_device, gpu_index, warn_if_packages_conflict, why_no_gpu
 from itersolve.modes.choice import MODES, check_mode, check_unroll, resolve_mode, why_not_on
-from itersolve.operators.function import MatrixFreeOperator
-from itersolve.operators.linear_operator import LinearOperator
-from itersolve.sparse.foreign import matrix_device
+from itersolve.operators.function import Operator
+from itersolve.operators.given import Given, device_arrays, is_opaque
 
 ONE_OFF_CPU_WORK = 2e6  # below this, the CPU is done before the GPU is set up
 
@@ -27,13 +29,18 @@ class Target:
     unroll: int | None
     keeps_history: bool = False
 
-    def engine(self, plan: Plan, order: LaunchOrder) -> Engine:
-        if self.gpu is None:
-            return CpuEngine(plan, self.mode)
-        return cuda_engine(plan, order, self.gpu, self.mode, self.unroll)
+    def new_queue(self) -> Queue:
+        return HOST if self.gpu is None else GpuQueue(self.gpu)
+
+    def engine(self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: Queue) -> Engine:
+        if isinstance(queue, GpuQueue):
+            return cuda_engine(plan, bindings, order, queue, self.mode, self.unroll)
+        return CpuEngine(plan, bindings, self.mode)
 
 
-def choose_target(device: Any, mode: Any, unroll: Any, host_takes_steps: bool = False) -> Target:
+def choose_target(
+    device: object, mode: object, unroll: object, host_takes_steps: bool = False, keeps_history: bool = False
+) -> Target:
     mode, unroll, gpu = check_mode(mode), check_unroll(unroll), choose_gpu(device)
     if host_takes_steps:
         if mode not in ("auto", "plain"):
@@ -45,30 +52,30 @@ def choose_target(device: Any, mode: Any, unroll: Any, host_takes_steps: bool = 
         warn_if_packages_conflict()
     if gpu is not None:
         resolve_mode(gpu, mode)
-        return Target(gpu, mode, unroll)
+        return Target(gpu, mode, unroll, keeps_history)
     if mode != "auto" and (reason := why_not(mode, None)):
         raise ValueError(f"mode {mode!r} cannot run on the CPU: {reason}")
-    return Target(None, "persistent" if mode == "auto" else mode, unroll)
+    return Target(None, "persistent" if mode == "auto" else mode, unroll, keeps_history)
 
 
-def where_the_data_is(A: Any, operators: list[LinearOperator], vectors: list[Vector], expects_b: bool) -> str:
+def where_the_data_is(operators: list[Given], vectors: list[Vector], expects_b: bool) -> str:
     """The device that the data calls for, or "auto" if it calls for none."""
-    arrays = [*vectors, *(array for operator in operators for array in operator.device_arrays)]
-    indices = [array.device_index for array in arrays if isinstance(array, DeviceArray)] + [matrix_device(A)]
-    if (index := next((index for index in indices if index is not None), None)) is not None:
-        return f"cuda:{index}"
+    for array in (*vectors, *(array for operator in operators for array in device_arrays(operator))):
+        if isinstance(array, DeviceArray) and array.device_index is not None:
+            return f"cuda:{array.device_index}"
     # A matvec that takes NumPy arrays would fetch every vector from the GPU.
-    libraries = {o.operator._library for o in operators if isinstance(o, MatrixFreeOperator) and o.is_opaque}
+    libraries = {o._library for o in operators if isinstance(o, Operator) and is_opaque(o)}
     return "cpu" if "numpy" in libraries or (None in libraries and expects_b) else "auto"
 
 
-def cpu_answers_sooner(A: LinearOperator, mode: Any, unroll: Any) -> bool:
+def cpu_answers_sooner(A: Given, mode: object, unroll: object) -> bool:
     """For one solve of host data. A Krylov method takes on the order of √n iterations."""
-    asks_for_nothing = check_mode(mode) == "auto" and check_unroll(unroll) is None
-    return asks_for_nothing and A.has_entries and (A.rows + A.values.size) * math.sqrt(A.rows) <= ONE_OFF_CPU_WORK
+    if isinstance(A, Operator) or check_mode(mode) != "auto" or check_unroll(unroll) is not None:
+        return False
+    return (A.shape[0] + A.stored_values) * math.sqrt(A.shape[0]) <= ONE_OFF_CPU_WORK
 
 
-def choose_gpu(device: Any) -> Device | None:
+def choose_gpu(device: object) -> Device | None:
     if (index := gpu_index(device, ("auto", "cpu"))) is not None:
         return get_device(index)
     return None if device == "cpu" or why_no_gpu() or get_device(0).why_unusable else get_device(0)

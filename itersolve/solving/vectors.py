@@ -26,8 +26,8 @@ class Vectors:
             return last
         in_place, gpu = out is not None and out is x0, chain.target.gpu
         like = b if out is None else out
-        b = checked_vector(b, "B" if batch else "b", chain.shape, batch)
-        x0 = None if x0 is None else checked_vector(x0, "x0", chain.shape, batch)
+        b = checked_vector(b, "B" if batch else "b", chain.A.shape, batch)
+        x0 = None if x0 is None else checked_vector(x0, "x0", chain.A.shape, batch)
         if batch and x0 is not None and x0.shape[0] != b.shape[0]:
             raise ValueError(f"x0 has {x0.shape[0]} guesses, but B has {b.shape[0]} right-hand sides")
         precision = chain.precision([b] if x0 is None else [b, x0], like)

@@ -1,70 +1,150 @@
-"""Finds the few rows that a matrix with constant coefficients repeats."""
+"""Finds the few rows that a matrix with constant coefficients repeats.
 
-from collections.abc import Iterable
-from typing import Any
+Rows go into a small hash table, and are numbered by their first occurrence, whatever the threads' order. Every
+row is then compared with the one that it was taken for, so a clash of hashes only loses the table.
+"""
 
-import numpy as np
-from numpy.typing import NDArray
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from itersolve.backends.kernel import SetUpKernel
+from itersolve.backends.primitives import (
+    Bytes,
+    Indices,
+    Values,
+    Words,
+    atomic_add,
+    atomic_max,
+    bits_of,
+    claim,
+    scramble,
+    signed,
+)
+from itersolve.gpu.memory import Array
+from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.tiles import TILE, diagonal_of, tile_base
+from itersolve.support.dtypes import BYTE
 
 MOST_DISTINCT = 256  # a code is a byte
-_LONGEST_PERIOD = 8  # unknowns at a grid point, for which a row is expected to repeat an earlier one
-_NEW_AT_A_TIME = 1024  # rows that are sorted together: enough to show that there are too many
+BUCKETS = 512
+# Words of the search: two findings, and for each bucket a hash, its first row counted from the end, and its code.
+DISTINCT, CLASH, HASHES = range(3)
+FIRST_ROWS, CODES, WORDS = HASHES + BUCKETS, HASHES + 2 * BUCKETS, HASHES + 3 * BUCKETS
 
 
-def distinct_rows(
-    chunks: Iterable[tuple[slice, NDArray[Any]]], n: int, most: int
-) -> tuple[NDArray[Any], NDArray[np.uint8]] | None:
-    """A table of at most so many rows, and codes such that `table[codes]` has the bits of the chunks. Or None."""
-    codes, table = np.empty(n, np.uint8), None
-    for rows, chunk in chunks:
-        bits = chunk.view(np.uint32 if chunk.itemsize == 4 else np.uint64)
-        table = table or _Table(bits, min(most, MOST_DISTINCT))
-        period, is_head = _runs(bits)
-        if (found := table.codes_of(bits.compress(is_head, axis=0))) is None:
-            return None
-        codes[rows][is_head] = found
-        for first in range(period):
-            own, heads = codes[rows][first::period], np.flatnonzero(is_head[first::period])
-            own[:] = np.repeat(own[heads], np.diff(heads, append=len(own)))
-    return None if table is None else (table.rows.view(chunk.dtype), codes)
+class RowTable(NamedTuple):
+    tiles: Array  # with room for the most rows, so that new values never need more
+    codes: Array
+    distinct: int
 
 
-def _runs(bits: NDArray[Any]) -> tuple[int, NDArray[np.bool_]]:
-    """A period, and the rows that differ from the one so far before: only those need looking up.
-
-    The period is 0, and every row is marked, if a sample shows none.
-    """
-    sample = bits[len(bits) // 2 :][:64]
-    for period in range(1, _LONGEST_PERIOD + 1):
-        if 2 * np.count_nonzero((sample[period:] == sample[:-period]).all(axis=1)) > len(sample):
-            is_head = np.zeros(len(bits), bool)
-            is_head[:period] = is_head[period + np.flatnonzero(bits[period:] != bits[:-period]) // bits.shape[1]] = True
-            return period, is_head
-    return 0, np.ones(len(bits), bool)
+def distinct_rows(matrix: SparseMatrix, offsets: Array, most: int) -> RowTable | None:
+    """A table of at most so many rows, or None. An explicit zero is the same as a hole."""
+    queue, pattern, rows, most = matrix.queue, matrix.pattern, matrix.shape[0], min(most, MOST_DISTINCT)
+    search, tiles = queue.report(WORDS), queue.zeros(MOST_DISTINCT * offsets.size, matrix.dtype)
+    codes, given = queue.empty(rows, BYTE), (pattern.starts, pattern.columns, matrix.values, rows, most, search)
+    queue.run(hash_rows, rows, *given)
+    queue.run(write_distinct_rows, BUCKETS, *given, offsets, offsets.size, tiles)
+    queue.run(assign_codes, rows, *given, offsets, offsets.size, tiles, codes)
+    distinct, clash = queue.read(search)[:HASHES].tolist()
+    return None if clash or distinct > most else RowTable(tiles, codes, distinct)
 
 
-class _Table:
-    def __init__(self, like: NDArray[Any], most: int) -> None:
-        self.rows, self._most = like[:1].copy(), most
-        self._hashes = _hashes(self.rows)
-
-    def codes_of(self, rows: NDArray[Any]) -> NDArray[np.uint8] | None:
-        """Adds those that are new. None if they do not fit, or if two different rows share a hash."""
-        hashes = _hashes(rows)
-        while True:
-            order = np.argsort(self._hashes)
-            codes = order.take(np.searchsorted(self._hashes[order], hashes), mode="clip")
-            unknown = np.flatnonzero(self._hashes.take(codes) != hashes)[:_NEW_AT_A_TIME]
-            if not unknown.size:
-                return codes.astype(np.uint8) if np.array_equal(self.rows.take(codes, axis=0), rows) else None
-            new = unknown[np.unique(hashes[unknown], return_index=True)[1]]
-            if len(self.rows) + len(new) > self._most:
-                return None
-            self.rows, self._hashes = np.concatenate([self.rows, rows[new]]), np.append(self._hashes, hashes[new])
+def hash_of_row(starts: Indices, columns: Indices, values: Values, rows: int, row: int) -> int:
+    """Never zero, which marks an empty bucket."""
+    total = 0
+    for k in range(signed(starts[row]), signed(starts[row + 1])):
+        if values[k] != 0:
+            offset = signed(columns[k]) - row
+            offset += rows if offset < 0 else 0
+            total ^= scramble(bits_of(values[k].real) ^ scramble(bits_of(values[k].imag) ^ (offset + 1)))
+    return total | 1
 
 
-def _hashes(rows: NDArray[Any]) -> NDArray[np.uint64]:
-    weights = np.cumprod(np.full(rows.shape[1], 0x9E3779B97F4A7C15, np.uint64))
-    # A round number has only high bits, which a product would mostly shift out.
-    folded = rows ^ (rows >> 32) if rows.itemsize == 8 else rows.astype(np.uint64)
-    return np.asarray(np.einsum("ij,j", folded, weights))
+@SetUpKernel
+def hash_rows(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    columns: Indices,
+    values: Values,
+    rows: int,
+    most: int,
+    search: Words,
+) -> None:
+    for row in range(first, end, step):
+        if search[DISTINCT] > most:
+            return
+        key = hash_of_row(starts, columns, values, rows, row)
+        for probe in range(BUCKETS):
+            bucket = ((key >> 1) + probe) & (BUCKETS - 1)
+            held = search[HASHES + bucket] or claim(search, HASHES + bucket, key)
+            if held == 0 and atomic_add(search, DISTINCT, 1) >= most:
+                return
+            if held == 0 or held == key:
+                if rows - row > search[FIRST_ROWS + bucket]:
+                    atomic_max(search, FIRST_ROWS + bucket, rows - row)
+                break
+            if probe >= most:  # so many buckets are taken, though this thread may not have seen the count yet
+                return
+
+
+@SetUpKernel
+def write_distinct_rows(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    columns: Indices,
+    values: Values,
+    rows: int,
+    most: int,
+    search: Words,
+    offsets: Indices,
+    width: int,
+    tiles: Values,
+) -> None:
+    for bucket in range(first, end, step):
+        if search[DISTINCT] <= most and search[HASHES + bucket]:
+            code, row = 0, rows - search[FIRST_ROWS + bucket]
+            for other in range(BUCKETS):
+                code += search[FIRST_ROWS + other] > rows - row
+            search[CODES + bucket] = code
+            for k in range(signed(starts[row]), signed(starts[row + 1])):
+                tiles[tile_base(code, width) + TILE * diagonal_of(offsets, width, rows, row, columns[k])] = values[k]
+
+
+@SetUpKernel
+def assign_codes(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    columns: Indices,
+    values: Values,
+    rows: int,
+    most: int,
+    search: Words,
+    offsets: Indices,
+    width: int,
+    tiles: Values,
+    codes: Bytes,
+) -> None:
+    if search[DISTINCT] > most:
+        return
+    for row in range(first, end, step):
+        key = hash_of_row(starts, columns, values, rows, row)
+        bucket = (key >> 1) & (BUCKETS - 1)
+        while search[HASHES + bucket] != key:
+            bucket = (bucket + 1) & (BUCKETS - 1)
+        codes[row] = code = search[CODES + bucket]
+        base, unmatched, is_equal = tile_base(code, width), 0, True
+        for diagonal in range(width):
+            unmatched += tiles[base + TILE * diagonal] != 0
+        for k in range(signed(starts[row]), signed(starts[row + 1])):
+            unmatched -= values[k] != 0
+            is_equal &= values[k] == tiles[base + TILE * diagonal_of(offsets, width, rows, row, columns[k])]
+        if unmatched or not is_equal:
+            search[CLASH] = 1

@@ -1,95 +1,164 @@
-"""Where a caller's values go in the stored matrix, whose pattern only ever grows."""
+"""Where a matrix has entries, and what one pass over its indices tells."""
 
-from copy import copy
-from functools import cached_property
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.sparse.inputs import HostMatrix
+from itersolve.backends.kernel import SetUpKernel
+from itersolve.backends.primitives import Bytes, Indices, Words, atomic_add, atomic_max, signed
+from itersolve.backends.queue import Queue
+from itersolve.gpu.memory import Array
+from itersolve.sparse.search import row_of
+from itersolve.support.dtypes import BYTE, INDEX
 
-_PADDING = np.iinfo(np.int64).max  # the key of a value that belongs to no entry
+T = TypeVar("T")
+
+MOST_DIAGONALS = 255
+FEWEST_BANDED_ROWS = 64  # smaller matrices gain nothing from diagonals, and share the kernels of CSR
+
+# The words of a survey's report. The offsets of the diagonals come last.
+MALFORMED, UNSORTED, LONGEST, ENTRIES, DIAGONALS, OFFSETS = range(6)
 
 
-class ValueMap(NamedTuple):
-    """Stored entry `k` is the sum of `values[order[first[k]:first[k + 1]]]`. With no order, it is `values[k]`."""
-
-    first: NDArray[np.uint32] | None
-    order: NDArray[np.uint32] | None
-    starts: NDArray[np.int64]  # of each row
-    diagonal_at: NDArray[np.int64]  # -1 where the row has none
-
-
+@dataclass(eq=False)
 class Pattern:
-    def __init__(self, given: Any, stored: HostMatrix) -> None:
-        """Notes the order of the values of `given`, of which `stored` is the checked copy."""
-        self._stored, self._entries = stored, None
-        self.values_shape: tuple[int, ...] | None = stored.shape if isinstance(stored, np.ndarray) else None
-        if (counts := getattr(given, "stored_values", None)) is not None:
-            self.values_shape, self._entries = counts.shape, np.full(len(counts), _PADDING)
-            self._entries[counts] = _keys(given)
-        elif (kind := getattr(given, "format", None)) in ("csr", "csc", "coo", "bsr"):
-            self.values_shape = given.data.shape
-            if kind != "csr" or not np.array_equal(given.indices, stored.indices):
-                self._entries = _keys(given)
+    """Compressed rows with increasing columns, or all entries of a dense matrix. Its arrays are the queue's."""
 
-    def holding(self, matrix: HostMatrix) -> tuple["Pattern", HostMatrix]:
-        """The matrix on the union of its own pattern and this one, and the pattern of that."""
-        from scipy.sparse import csr_array
+    queue: Queue
+    shape: tuple[int, int]
+    entries: int
+    longest_row: int
+    starts: Array
+    columns: Array
+    diagonal_at: Array  # for each row, one more than the position of its diagonal entry, or 0
+    width: int = 0  # of a dense matrix, whose arrays are empty
+    offsets: NDArray[np.int64] | None = None  # of the cyclic diagonals that hold all entries, if they are few
+    _derived: dict[type, object] = field(default_factory=dict)
 
-        old = self._stored
-        if isinstance(old, np.ndarray):
-            return self, matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
-        matrix = csr_array(matrix)
-        if np.array_equal(matrix.indptr, old.indptr) and np.array_equal(matrix.indices, old.indices):
-            return self, matrix
-        old_keys, new_keys, n = _keys(old), _keys(matrix), old.shape[0]
-        keys = np.union1d(old_keys, new_keys)
-        data = np.zeros(len(keys), matrix.dtype)
-        data[np.searchsorted(keys, new_keys)] = matrix.data
-        if len(keys) == len(old_keys):
-            return self, self.with_values(data)
-        grown = Pattern(None, csr_array((data, keys % n, np.searchsorted(keys, n * np.arange(n + 1))), old.shape))
-        grown.values_shape, grown._entries = self.values_shape, old_keys if self._entries is None else self._entries
-        return grown, grown._stored
+    @classmethod
+    def dense(cls, queue: Queue, shape: tuple[int, int]) -> Pattern:
+        unread = queue.empty(0, INDEX)
+        return cls(queue, shape, shape[0] * shape[1], shape[1], unread, unread, unread, max(shape[1], 1))
 
-    def with_values(self, stored_values: NDArray[Any]) -> HostMatrix:
-        old = self._stored
-        if isinstance(old, np.ndarray):
-            return stored_values.reshape(old.shape)
-        return type(old)((stored_values, old.indices, old.indptr), old.shape)
+    @property
+    def is_dense(self) -> bool:
+        return self.width > 0
 
-    def gather(self, values: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-        """The stored values for a caller's."""
-        if self._entries is None:
-            return values.astype(dtype).reshape(-1)
-        stored = np.zeros(self._stored.nnz + 1, dtype)  # the last takes the padding
-        np.add.at(stored, self._positions, values.reshape(-1))
-        return stored[:-1]
+    @property
+    def indices(self) -> tuple[Array, Array, int]:
+        """As `search.locate` takes them."""
+        return self.starts, self.columns, self.width
 
-    @cached_property
-    def _positions(self) -> NDArray[np.intp]:
-        assert self._entries is not None
-        return np.searchsorted(_keys(self._stored), self._entries)
+    def derived(self, kind: type[T], make: Callable[[], T]) -> T:
+        """What a format works out from the pattern alone, and keeps for the next values."""
+        if kind not in self._derived:
+            self._derived[kind] = make()
+        return cast(T, self._derived[kind])
 
-    @cached_property
-    def value_map(self) -> ValueMap:
-        n = self._stored.shape[0]
-        if isinstance(self._stored, np.ndarray):
-            return ValueMap(None, None, n * np.arange(n + 1), (n + 1) * np.arange(n))
-        keys, diagonal_at = _keys(self._stored), np.full(n, -1)
-        on_diagonal = np.flatnonzero(keys % (n + 1) == 0)
-        diagonal_at[keys[on_diagonal] // (n + 1)] = on_diagonal
-        starts = self._stored.indptr.astype(np.int64)
-        if self._entries is None:
-            return ValueMap(None, None, starts, diagonal_at)
-        order = np.argsort(self._positions, kind="stable")
-        first = np.searchsorted(self._positions[order], np.arange(len(keys) + 1))
-        return ValueMap(first.astype(np.uint32), order.astype(np.uint32), starts, diagonal_at)
+    def has_indices(self, starts: Array, columns: Array) -> bool:
+        if self.is_dense or (starts.size, columns.size) != (self.starts.size, self.entries):
+            return False
+        differs = self.queue.report(1)
+        for own, other in ((self.starts, starts), (self.columns, columns)):
+            self.queue.run(find_difference, other.size, own, other, differs)
+        return not self.queue.read(differs)[0]
 
 
-def _keys(matrix: Any) -> NDArray[np.int64]:
-    """Row times width plus column, in the order of `data`."""
-    entries = copy(matrix).tocoo(copy=False)  # SciPy leaves cached flags on the object that it converts
-    return np.asarray(entries.row.astype(np.int64) * matrix.shape[1] + entries.col)
+class Survey(NamedTuple):
+    is_malformed: bool
+    is_canonical: bool
+    pattern: Pattern  # of use only if it is canonical
+
+
+def survey(queue: Queue, shape: tuple[int, int], starts: Array, columns: Array, may_be_padded: bool = False) -> Survey:
+    """Follows no index that it has not checked. Padding is entries after the last row's end."""
+    rows, width = shape
+    period = rows if rows == width >= FEWEST_BANDED_ROWS else 0
+    diagonal_at, is_diagonal = queue.zeros(rows, INDEX), queue.zeros(period, BYTE)
+    report = queue.report(OFFSETS + MOST_DIAGONALS)
+    queue.run(check_starts, rows + 1, starts, rows, columns.size, int(may_be_padded), report)
+    queue.run(check_columns, columns.size, starts, columns, rows, width, period, diagonal_at, is_diagonal, report)
+    queue.run(list_diagonals, period, is_diagonal, report)
+    found = queue.read(report)
+    malformed, unsorted, longest, entries, diagonals = found[:OFFSETS].tolist()
+    pattern = Pattern(queue, shape, entries, longest, starts, columns, diagonal_at)
+    if 0 < diagonals <= MOST_DIAGONALS:
+        pattern.offsets = found[OFFSETS : OFFSETS + diagonals]
+    return Survey(bool(malformed), not unsorted and entries == columns.size, pattern)
+
+
+@SetUpKernel
+def check_starts(
+    first: int, end: int, step: int, starts: Indices, rows: int, stored: int, may_be_padded: int, report: Words
+) -> None:
+    longest = 0
+    for row in range(first, end, step):
+        start = signed(starts[row])
+        if row == rows:
+            report[ENTRIES] = start
+            length = -1 if start > stored or (start < stored and not may_be_padded) else 0
+        else:
+            length = signed(starts[row + 1]) - start
+        if length < 0 or (row == 0 and start != 0):
+            report[MALFORMED] = 1
+        longest = max(longest, length)
+    if longest > report[LONGEST]:
+        atomic_max(report, LONGEST, longest)
+
+
+@SetUpKernel
+def check_columns(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    columns: Indices,
+    rows: int,
+    width: int,
+    period: int,
+    diagonal_at: Indices,
+    is_diagonal: Bytes,
+    report: Words,
+) -> None:
+    if report[MALFORMED]:
+        return
+    row, is_sorted, may_be_banded = 0, True, period > 0 and report[LONGEST] <= MOST_DIAGONALS
+    for k in range(first, min(end, report[ENTRIES]), step):
+        row, column = row_of(starts, rows, k, row), signed(columns[k])
+        if column >= width:
+            report[MALFORMED] = 1
+            return
+        if k > starts[row] and columns[k - 1] >= column:
+            is_sorted = False
+        if column == row:
+            diagonal_at[row] = k + 1
+        offset = column - row if column >= row else column - row + period
+        if may_be_banded and not is_diagonal[offset]:  # looking first keeps most threads from writing
+            is_diagonal[offset] = 1
+    if not is_sorted:
+        report[UNSORTED] = 1
+
+
+@SetUpKernel
+def list_diagonals(first: int, end: int, step: int, is_diagonal: Bytes, report: Words) -> None:
+    for offset in range(first, end, step):
+        if is_diagonal[offset]:
+            if report[DIAGONALS] > MOST_DIAGONALS:
+                return
+            place = atomic_add(report, DIAGONALS, 1)
+            if place >= MOST_DIAGONALS:
+                return
+            report[OFFSETS + place] = offset
+
+
+@SetUpKernel
+def find_difference(first: int, end: int, step: int, left: Indices, right: Indices, differs: Words) -> None:
+    for k in range(first, end, step):
+        if left[k] != right[k]:
+            differs[0] = 1
+            return

@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from itersolve.backends.cpu.processors import thread_limit
-from itersolve.compiler.nodes import ancestors
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Stage
 
 # These three fix the order of every sum, so they must not depend on the machine.
@@ -13,43 +13,35 @@ CHUNK_BYTES = 256_000  # heavy rows come in shorter chunks
 MOST_CHUNKS = 512  # past this they grow, because one thread adds up their sums
 
 THREADED_BYTES = 600_000  # a lighter stage takes little longer than a barrier
-BYTES_A_THREAD = 150_000
+BYTES_PER_THREAD = 150_000
 
 
 class Chunks(NamedTuple):
     rows: int
     number: int
+    cost: int  # of them all, in bytes. A basis counts as half full
 
 
-def cost_of(stage: Stage) -> int:
-    """In bytes. A basis counts as half full."""
-    nodes = ancestors(
-        [*stage.writes.values(), *stage.sums], stop_at={*stage.reads, *stage.gathers, *stage.scalar_reads}
-    )
-    uses = [node for node in nodes if node.op in ("dots", "combination")]
-    bases = [node.detail.basis for node in uses if node not in stage.reads and node not in stage.scalar_reads]
-    return stage.bytes_moved + sum(basis.nbytes // 2 for basis in bases)
-
-
-def chunks_of(stage: Stage) -> Chunks:
-    """Their lengths are powers of two, so that a thread gets nearly the same rows in stages of one length."""
-    rows, cost = CHUNK_ROWS, cost_of(stage)
-    while rows > 1 and rows * cost > CHUNK_BYTES * stage.length:
+def chunks_of(stage: Stage, bindings: Bindings) -> Chunks:
+    """Their lengths are powers of two, so that a thread gets nearly the same rows in stages of one space."""
+    cost = stage.bytes_moved(bindings) + sum(bindings[basis].nbytes // 2 for basis in stage.bases)
+    rows, length = CHUNK_ROWS, bindings.length(stage.space)
+    while rows > 1 and rows * cost > CHUNK_BYTES * length:
         rows //= 2
-    while rows * MOST_CHUNKS < stage.length:
+    while rows * MOST_CHUNKS < length:
         rows *= 2
-    return Chunks(rows, -(-stage.length // rows))
+    return Chunks(rows, -(-length // rows), cost)
 
 
-def threads_of(stages: list[Stage]) -> dict[Stage, int]:
-    """A section's stages of one length go by the heaviest, so that rows stay in the cache of one core."""
-    heaviest: dict[tuple[int, int], int] = defaultdict(int)
-    for stage in stages:
-        heaviest[stage.phase, stage.length] = max(heaviest[stage.phase, stage.length], cost_of(stage))
+def threads_of(chunks: dict[Stage, Chunks]) -> dict[Stage, int]:
+    """A section's stages of one space go by the heaviest, so that rows stay in the cache of one core."""
+    heaviest: dict[object, int] = defaultdict(int)
+    for stage, own in chunks.items():
+        heaviest[stage.phase, stage.space] = max(heaviest[stage.phase, stage.space], own.cost)
     limit = thread_limit() if max(heaviest.values(), default=0) >= THREADED_BYTES else 1
 
     def threads(stage: Stage) -> int:
-        cost = heaviest[stage.phase, stage.length]
-        return 1 if cost < THREADED_BYTES else max(1, min(limit, cost // BYTES_A_THREAD, chunks_of(stage).number))
+        cost = heaviest[stage.phase, stage.space]
+        return 1 if cost < THREADED_BYTES else max(1, min(limit, cost // BYTES_PER_THREAD, chunks[stage].number))
 
-    return {stage: threads(stage) for stage in stages}
+    return {stage: threads(stage) for stage in chunks}

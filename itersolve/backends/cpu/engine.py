@@ -1,60 +1,98 @@
 """Runs a plan on the CPU."""
 
 import time
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.backends.cpu import native
 from itersolve.backends.cpu.chunks import chunks_of, threads_of
 from itersolve.backends.cpu.memory import staggered_zeros
-from itersolve.backends.cpu.native import load_function
-from itersolve.backends.cpu.rounds import CompiledStage, RoundTable
+from itersolve.backends.cpu.native import NativeFunction, load_function
+from itersolve.backends.cpu.queue import HOST
+from itersolve.backends.cpu.rounds import Job, RoundTable
 from itersolve.backends.cpu.writer import CpuWriter
-from itersolve.backends.engine import Engine, Inputs, compiling
+from itersolve.backends.engine import Emitted, Engine, Inputs, compiling, size_of
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import PHASE_WORD, Plan
-from itersolve.compiler.stage_writer import Copy, StageWriter
+from itersolve.compiler.stage_writer import Copy, Source, StageWriter
 from itersolve.gpu.arrays import DeviceArray, Vector
+from itersolve.gpu.memory import on_host
 from itersolve.gpu.transfer import as_host, from_host
+from itersolve.support.dtypes import HostArray
 from itersolve.support.handles import Cancellation
 from itersolve.support.profiles import Stopwatch
 
 CPU_MODES = ("plain", "persistent")
 
 
+class Functions(Emitted):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan, [CpuWriter(plan, stage) for stage in plan.stages if not stage.is_opaque])
+        self._sources = {writer: (writer.stage.section, writer.source()) for writer in self.writers}
+
+    @cached_property
+    def _own(self) -> dict[StageWriter, NativeFunction]:
+        """Those that call no user's function."""
+        sources = {writer: source for writer, source in self._sources.items() if writer.callee is None}
+        native.prepare_functions([*sources.values(), *native.runtime_functions("lead")])
+        return {writer: load_function(*source) for writer, source in sources.items()}
+
+    def load(self, writer: StageWriter, bindings: Bindings) -> NativeFunction:
+        if (callee := bindings.function(writer.callee)) is None:
+            return self._own[writer]
+        with compiling(callee):
+            return load_function(*self._sources[writer], callee)
+
+
 class CpuEngine(Engine):
     device = "cpu"
+    emitted: Functions
 
-    def __init__(self, plan: Plan, mode: str) -> None:
-        super().__init__(plan)
+    def __init__(self, plan: Plan, bindings: Bindings, mode: str) -> None:
+        super().__init__(plan, bindings, plan.derived("cpu", lambda: Functions(plan)), HOST)
         self.mode, self.words = mode, np.zeros(plan.words, np.int64)
-        writers = [CpuWriter(plan, stage) for stage in plan.stages if not stage.is_opaque]
-        self.writers = list(writers)
-        if self.referenced:
-            raise ValueError(f"the Operator's {self.referenced[0].name} is on the GPU, so the solve must be too")
-        self._arrays: dict[Any, NDArray[Any]] = {"scalars": self.words}
-        self._arrays |= {name: np.zeros(size) for name, size in plan.program.logs.items()}
-        copies = [Copy(buffer, k) for buffer in plan.buffers for k in range(buffer.copies)]
-        self._arrays |= {c: staggered_zeros(c.buffer.length, c.buffer.dtype, k) for k, c in enumerate(copies)}
-        self._arrays |= {id(array): np.require(array, requirements=("C", "A")) for array in self.operands()}
-        self._arrays |= {space: staggered_zeros(space.size, space.dtype) for space in self.workspaces()}
-        partial_sums = max((writer.chunks.number * writer.partial_sums for writer in writers), default=0)
-        self._arrays["partials"] = np.zeros(partial_sums)
-        self._threads = threads_of([writer.stage for writer in self.writers])
-        self._rounds = RoundTable(plan, self.words, {writer.stage: self._compile(writer) for writer in self.writers})
+        self._arrays: dict[Source, HostArray] = {"scalars": self.words}
+        self._arrays.update((name, np.zeros(size)) for name, size in plan.logs.items())
+        for number, copy in enumerate(self.emitted.copies):
+            self._arrays[copy] = staggered_zeros(bindings.length(copy.buffer.space), copy.buffer.dtype, number)
+        for workspace in self.emitted.workspaces:
+            self._arrays[workspace] = staggered_zeros(bindings[workspace].size, workspace.dtype)
+        self._bind(bindings)
 
-    def _compile(self, writer: StageWriter) -> CompiledStage:
-        with compiling(writer):
-            function = load_function(writer.stage.section, writer.source(), writer.callee)
-        return CompiledStage(function, self._table(writer), self._threads[writer.stage])
+    def rebind(self, bindings: Bindings) -> bool:
+        """The vectors stay, which saves the system from clearing their pages again."""
+        old, emitted = self.bindings, self.emitted
+        same_vectors = all(bindings.length(c.buffer.space) == old.length(c.buffer.space) for c in emitted.copies)
+        if not same_vectors or any(bindings[workspace].size != old[workspace].size for workspace in emitted.workspaces):
+            return False
+        self._bind(bindings)
+        self._note(bindings)
+        return True
 
-    def _table(self, writer: StageWriter) -> NDArray[np.int64]:
-        def value(source: Any) -> int:
-            if isinstance(source, int):
-                return source
-            return self._arrays[id(source) if isinstance(source, np.ndarray) else source].ctypes.data
-
-        return np.array([value(parameter.source) for parameter in writer.parameters], np.int64)
+    def _bind(self, bindings: Bindings) -> None:
+        writers, arrays = self.emitted.writers, dict(self._arrays)
+        for given in self.emitted.arrays:
+            if isinstance(array := bindings.array(given), DeviceArray):
+                raise ValueError(f"the Operator's {array.name} is on the GPU, so the solve must be too")
+            arrays[given] = np.require(on_host(array), requirements=("C", "A"))
+        chunks = {writer.stage: chunks_of(writer.stage, bindings) for writer in writers}
+        arrays["partials"] = np.zeros(
+            max((chunks[w.stage].number * w.partial_sums(bindings) for w in writers), default=0)
+        )
+        words: dict[Source, int] = {source: array.ctypes.data for source, array in arrays.items()}
+        words.update((size, size_of(size, bindings)) for size in self.emitted.sizes)
+        threads, jobs = threads_of(chunks), {}
+        for writer in writers:
+            stage = writer.stage
+            words["chunk_rows"], words["chunks"], cost = chunks[stage]
+            table = np.array(
+                [words.get(parameter.source, parameter.source) for parameter in writer.parameters], np.int64
+            )
+            jobs[stage] = Job(self.emitted.load(writer, bindings), table, chunks[stage].number, cost, threads[stage])
+        phases = [[jobs[stage] for stage in stages if stage in jobs] for stages in self.plan.sections.values()]
+        self._rounds, self._arrays, self._jobs, self._chunks = RoundTable(phases, self.words), arrays, jobs, chunks
 
     def start(self, section: str, stopwatch: Stopwatch | None = None, inputs: Inputs | None = None) -> None:
         for name, vector in (inputs or {}).items():
@@ -69,8 +107,8 @@ class CpuEngine(Engine):
             for stage in sections[phase - 1]:
                 if self.words[PHASE_WORD] == phase:
                     started = time.perf_counter()
-                    if stage in self._threads:
-                        self._rounds.run_stage(stage, cancellation)
+                    if stage in self._jobs:
+                        self._rounds.run_job(self._jobs[stage], cancellation)
                     else:
                         cancellation.check()
                         self._run_opaque(stage)
@@ -94,7 +132,7 @@ class CpuEngine(Engine):
         return self._arrays[name][:count].copy()
 
     def describe_launch(self, writer: StageWriter) -> str:
-        threads, chunks = self._threads[writer.stage], chunks_of(writer.stage)
+        threads, chunks = self._jobs[writer.stage].threads, self._chunks[writer.stage]
         who = "one thread" if threads == 1 else f"{threads} threads"
         return who if chunks.number <= 1 else f"{who}, {chunks.number} chunks of {chunks.rows:,} rows"
 

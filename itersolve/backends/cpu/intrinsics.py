@@ -7,7 +7,10 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
+from itersolve.support.atomics import set_up_intrinsics
+
 _WORD = ir.IntType(64)
+SET_UP = set_up_intrinsics(intrinsic, types)
 
 
 def jit(function: Any) -> Any:

@@ -1,45 +1,52 @@
-"""Lays out a plan's stages as the table of rounds that the compiled loop follows."""
+"""Lays out jobs as the table of rounds that the compiled loop follows."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.cpu import layout as at
-from itersolve.backends.cpu.chunks import chunks_of, cost_of
 from itersolve.backends.cpu.native import NativeFunction, load_runtime
 from itersolve.backends.cpu.thread_pool import thread_pool
-from itersolve.compiler.plan import PHASE_WORD, Plan, Stage
+from itersolve.compiler.plan import PHASE_WORD
 from itersolve.support.handles import Cancellation
 
 ROUND_BYTES = 100_000_000  # about 10 ms on one thread. A slice can end only between rounds
 CALL_BYTES = 1_000  # what calling a stage costs, in the same coin
 
 
-class CompiledStage(NamedTuple):
+@dataclass(eq=False)
+class Job:
+    """A stage, or a set-up kernel."""
+
     function: NativeFunction
     arguments: NDArray[np.int64]
+    chunks: int
+    cost: int  # in bytes
     threads: int
 
 
 class RoundTable:
-    def __init__(self, plan: Plan, scalars: NDArray[np.int64], stages: dict[Stage, CompiledStage]) -> None:
-        self._scalars, self._stages, self._lead, self._pool = scalars, stages, load_runtime("lead").call, thread_pool()
-        self._threads = max((stage.threads for stage in stages.values()), default=1)
+    def __init__(self, phases: list[list[Job]], scalars: NDArray[np.int64]) -> None:
+        self._phases, self._scalars, self._lead, self._pool = phases, scalars, load_runtime("lead").call, thread_pool()
+        self._threads = max((job.threads for jobs in phases for job in jobs), default=1)
         self._pool.grow_to(self._threads)
         rounds: list[list[int]] = []
-        firsts: dict[Stage, int] = {}
-        for stage in plan.stages:
-            firsts[stage] = len(rounds)
-            rounds += _rounds(stage, stages[stage]) if stage in stages else []
+        firsts: dict[Job, int] = {}
+        phase_starts = []
+        for jobs in phases:
+            phase_starts.append(len(rounds))
+            for job in jobs:
+                firsts[job] = len(rounds)
+                rounds += _rounds(job)
         self._rounds, self._time = np.array(rounds, np.int64), np.zeros(2, np.int64)
         address, stride = self._rounds.ctypes.data, 8 * at.ROUND_WORDS
-        self._positions = {stage: address + first * stride for stage, first in firsts.items()}
-        phases = [self._positions[section[0]] for section in plan.sections.values()]
-        self._words = np.array([0] * at.PHASES + phases + [address + self._rounds.nbytes], np.int64)
-        self._words[[at.SCALARS, at.LEADER_TIME]] = scalars.ctypes.data, self._time.ctypes.data
+        self._positions = {job: address + first * stride for job, first in firsts.items()}
+        starts = [address + first * stride for first in (*phase_starts, len(rounds))]
+        self._words = np.array([0] * at.PHASES + starts, np.int64)
+        self._words[at.SCALARS], self._words[at.LEADER_TIME] = scalars.ctypes.data, self._time.ctypes.data
         self._words[at.POOL], self._address = self._pool.address, self._words.ctypes.data
 
     def run_program(self, cancellation: Cancellation) -> int:
@@ -50,8 +57,8 @@ class RoundTable:
             slices += 1
         return slices
 
-    def run_stage(self, stage: Stage, cancellation: Cancellation) -> None:
-        self._words[at.POSITION], self._words[at.ONE_STAGE] = self._positions[stage], 1
+    def run_job(self, job: Job, cancellation: Cancellation) -> None:
+        self._words[at.POSITION], self._words[at.ONE_STAGE] = self._positions[job], 1
         while self._words[at.POSITION]:
             self._run_slice(cancellation)
 
@@ -61,16 +68,16 @@ class RoundTable:
         self._lead(self._address)
 
 
-def _rounds(stage: Stage, compiled: CompiledStage) -> Iterator[list[int]]:
-    chunks, cost = chunks_of(stage).number, cost_of(stage) + CALL_BYTES
-    count = max(1, min(-(-cost // ROUND_BYTES), chunks // compiled.threads))
+def _rounds(job: Job) -> Iterator[list[int]]:
+    chunks, cost = job.chunks, job.cost + CALL_BYTES
+    count = max(1, min(-(-cost // ROUND_BYTES), chunks // job.threads))
     for first, end in pairwise(chunks * k // count for k in range(count + 1)):
         words = {
-            at.FUNCTION: compiled.function.address,
-            at.ARGUMENTS: compiled.arguments.ctypes.data,
+            at.FUNCTION: job.function.address,
+            at.ARGUMENTS: job.arguments.ctypes.data,
             at.FIRST_CHUNK: first,
             at.END_CHUNK: end,
-            at.THREADS: compiled.threads,
+            at.THREADS: job.threads,
             at.COST: cost // count,
             at.ENDS_STAGE: int(end == chunks),
         }

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from itersolve.backends.cpu.chunks import chunks_of
 from itersolve.backends.cpu.layout import BLOCK_ROWS, EPILOGUE
 from itersolve.compiler.expressions import converted, literal, type_name
 from itersolve.compiler.matrix import Tiles
-from itersolve.compiler.nodes import REAL, Node
+from itersolve.compiler.nodes import Node
 from itersolve.compiler.plan import Plan, Stage
-from itersolve.compiler.row_product import UINT32, RowProduct
+from itersolve.compiler.row_product import RowProduct
 from itersolve.compiler.stage_writer import StageWriter, indent, unpacked
 from itersolve.compiler.workspace import Workspace
+from itersolve.support.dtypes import REAL
 
 
 class _Frame(NamedTuple):
@@ -34,8 +34,6 @@ class CpuWriter(StageWriter):
     """
 
     def __init__(self, plan: Plan, stage: Stage) -> None:
-        self.chunks = chunks_of(stage)
-        self.partial_sums = 0  # real numbers that each chunk leaves
         self._before_rows: list[str] = []
         self._before_block: list[str] = []
         self._joins: list[str] = []
@@ -43,7 +41,7 @@ class CpuWriter(StageWriter):
         super().__init__(plan, stage)
         if self.accumulators:
             self._join_accumulators()
-        self._chunk_rows = self.add_parameter("chunk_rows", UINT32, self.chunks.rows)
+        self._chunk_rows = self.size("chunk_rows", "chunk_rows")
 
     @cached_property
     def _frame(self) -> _Frame:
@@ -71,7 +69,7 @@ class CpuWriter(StageWriter):
     def _product(self, node: Node) -> str:
         """One by real diagonals is made a block ahead, so that both it and the rest of the stage vectorise."""
         matrix, dtype, frame = node.detail, node.dtype, self._frame
-        tiles = None if node.op == "sweep" else matrix.tiles
+        tiles = None if node.traits.scatters else matrix.tiles
         if tiles is None or not (dtype.kind == "f" and matrix.dtype == node.args[0].dtype == dtype):
             return super()._product(node)
         vector = self._vector_pointer(node.args[0], self.stage.gathers)
@@ -90,24 +88,23 @@ class CpuWriter(StageWriter):
     def _diagonals(self, matrix: str, tiles: Tiles) -> str:
         arrays = {"values": tiles.values, "codes": tiles.codes, "offsets": tiles.offsets}
         values, codes, offsets = (self.array(f"{matrix}_{name}", array) for name, array in arrays.items())
-        sizes = {"coded": int(tiles.is_coded), "width": len(tiles.offsets)}
-        coded, width = (self.add_parameter(f"{matrix}_{name}", UINT32, size) for name, size in sizes.items())
+        sizes = {"coded": tiles.is_coded, "width": tiles.width}
+        coded, width = (self.size(f"{matrix}_{name}", size) for name, size in sizes.items())
         return f"({values}, {codes}, {coded} != 0, {offsets}, int64({width}), int64(n))"
 
     def _join_accumulators(self) -> None:
-        partials, chunk = self._partials(REAL, len(self.accumulators)), self._frame.chunk
+        partials, chunk = self._partials(REAL), self._frame.chunk
         places = {
-            total: f"{partials}[{self.partial_sums} * {chunk} + {k}]" for k, total in enumerate(self.accumulators)
+            total: f"{partials}[{len(self.accumulators)} * {chunk} + {k}]" for k, total in enumerate(self.accumulators)
         }
         self.after_rows += [f"{place} = {total}" for total, place in places.items()]
         self._joins += self._for_each_chunk(f"{total} += {place}" for total, place in places.items())
 
-    def _partials(self, dtype: np.dtype[Any], count: int) -> str:
-        self.partial_sums = count * dtype.itemsize // REAL.itemsize
+    def _partials(self, dtype: np.dtype[Any]) -> str:
         return self.add_parameter("chunk_sums", dtype, "partials")
 
     def _for_each_chunk(self, lines: Iterable[str]) -> list[str]:
-        count = self.add_parameter("chunks", UINT32, self.chunks.number)
+        count = self.size("chunks", "chunks")
         return [f"for {self._frame.chunk} in range({count}):", *indent(lines)]
 
     def entry_loop(self, product: RowProduct, first: str, end: str, value: str, column: str) -> Iterable[str]:
@@ -130,7 +127,7 @@ class CpuWriter(StageWriter):
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
         totals, zero = self.array(coefficients.name, coefficients), literal(0, coefficients.dtype)
-        partials, (chunk, first, end, *_) = self._partials(coefficients.dtype, coefficients.size), self._frame
+        partials, (chunk, first, end, *_) = self._partials(coefficients.dtype), self._frame
         self.after_rows.append(
             f"dots_with({partials}, {chunk}, {basis}, int64(n), {first}, {end}, {vector}, {count}, {zero})"
         )

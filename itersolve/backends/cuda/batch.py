@@ -1,45 +1,33 @@
 """Runs a plan on many small systems at once. One block takes a system, so its barriers are the block's own."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.backends.cuda.engine import CudaEngine
+from itersolve.backends.cuda.engine import load, place_in_memory
 from itersolve.backends.cuda.library import LIBRARY
+from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.cuda.shape import BLOCK, Shape
 from itersolve.backends.cuda.writer import CudaWriter
-from itersolve.compiler.nodes import INT
-from itersolve.compiler.plan import PHASE_WORD
-from itersolve.compiler.stage_writer import Copy, indent
-from itersolve.gpu.kernels import KernelSource, load_kernel, load_wrapper
+from itersolve.backends.engine import Emitted, size_of
+from itersolve.compiler.bindings import Bindings, Input
+from itersolve.compiler.nodes import Node
+from itersolve.compiler.plan import PHASE_WORD, Plan
+from itersolve.compiler.stage_writer import Copy, Parameter, Source, indent
+from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.device import Device
+from itersolve.gpu.kernels import KernelSource
 from itersolve.gpu.launch import Launch
-from itersolve.gpu.memory import DeviceMemory, MappedWords
-from itersolve.gpu.signatures import Pointer
+from itersolve.gpu.memory import GpuArray, MappedWords
+from itersolve.gpu.signatures import ParameterType, Pointer
+from itersolve.support.dtypes import INT, DType
 from itersolve.support.handles import Cancellation
 
 MOST_ROWS = 16_384  # beyond this, one system is better spread over the card
 _MOST_STAGES = 32  # every one is compiled into the same kernel
-_BLOCKS_AN_SM = 4
-
-
-def fits_in_blocks(engine: CudaEngine, rows: int) -> bool:
-    plan, stages = engine.plan, list(engine.plan.stages)
-    if len({writer.callee for writer in engine.writers} - {None}) > 1:  # one kernel calls one user's function
-        return False
-    if engine.workspaces() or any(writer.routines for writer in engine.writers):  # all blocks would share a workspace
-        return False
-    in_one_thread = all(node.op in ("dot", "squares") for stage in stages for node in stage.sums)
-    single = all(plan.vectors[name].copies == 1 for name in ("solution", "best"))
-    return (
-        0 < rows <= MOST_ROWS
-        and len(stages) <= _MOST_STAGES
-        and in_one_thread
-        and single
-        and not plan.has_opaque_stages
-    )
+_BLOCKS_PER_SM = 4
 
 
 class BlockWriter(CudaWriter):
@@ -57,61 +45,72 @@ class BlockWriter(CudaWriter):
     def announce(self, phase: int) -> list[str]:
         return super().announce(phase)[:1]
 
-    def log_line(self, *details: Any) -> list[str]:
+    def log_line(self, log: str, position: Node, value: Node) -> list[str]:
         return []
 
 
-class Batch:
-    """`own` gives the size of each variable and operand of which every system has its own. `settle` ends row `i`."""
+class BatchKernel(Emitted):
+    """Each system has its own scalars, `b` and solution, and its own part of each array in `stacked`.
 
-    def __init__(self, engine: CudaEngine, own: Mapping[Any, int], settle: list[str]) -> None:
-        self._engine, self._own, plan, gpu = engine, own, engine.plan, engine.stream.device
-        rows = plan.vectors["b"].length
-        self._block = min(BLOCK, gpu.largest_block, max(gpu.warp_size, 1 << (rows - 1).bit_length()))
-        shape = Shape(self._block, self._block // gpu.warp_size, lanes=1)
-        self._writers = [BlockWriter(plan, stage, shape) for stage in plan.stages]
-        self._memory: dict[Any, tuple[str, Any]] = {}  # each thing that a stage points to: its name, type and source
-        self._sizes: list[int] = []
-        self._text = self._write_kernel(settle)
+    The other vectors belong to the block. `settle` ends row `i` of a system.
+    """
 
-    def _name_of(self, parameter: Any) -> str:
-        source = parameter.source
-        if isinstance(source, int):
-            self._sizes.append(source)
-            return f"uint32(size{len(self._sizes) - 1})"
+    def __init__(self, plan: Plan, shape: Shape, stacked: frozenset[int], settle: Sequence[str]) -> None:
+        writers = [BlockWriter(plan, stage, shape) for stage in plan.stages]
+        super().__init__(plan, writers)
+        self.block, self.own = shape.block, [Copy(plan.vectors[name], 0) for name in ("b", "solution")]
+        # One kernel calls one user's function, and all blocks would share a workspace.
+        self.can_run = len(self.callees) <= 1 and not self.workspaces and not any(w.routines for w in writers)
+        self.pointers: dict[tuple[Source, DType], str] = {}  # by source and type
+        self.numbers: list[Source] = []  # what follows the pointers: a size, or the length of one part of an array
+        text = self._write_kernel(plan, writers, stacked, settle)
+        types: tuple[ParameterType, ...] = (
+            INT,
+            Pointer(INT),
+            *(Pointer(dtype) for _, dtype in self.pointers),
+            *[INT] * len(self.numbers),
+        )
+        bounds = (shape.block, _BLOCKS_PER_SM * BLOCK // max(shape.block, 64))
+        self.source = KernelSource("solve_many", text, types, LIBRARY, bounds)
+
+    def _number(self, source: Source) -> str:
+        self.numbers.append(source)
+        return f"size{len(self.numbers) - 1}"
+
+    def _argument(self, parameter: Parameter) -> str:
+        if not parameter.is_pointer:
+            return f"uint32({self._number(parameter.source)})"
         if parameter.name in ("partials", "ticket", "flag"):
             return "0"
-        key = (source, parameter.name) if isinstance(source, str) else self._engine.key_of(source)
-        return self._memory.setdefault(key, (f"m{len(self._memory)}", parameter))[0]
+        return self.pointers.setdefault((parameter.source, parameter.dtype), f"m{len(self.pointers)}")
 
-    def _write_kernel(self, settle: list[str]) -> str:
-        plan, functions, calls = self._engine.plan, [], []
-        for number, writer in enumerate(self._writers):
-            functions.append(
-                "@jit\n" + writer.source().replace(f"def {writer.stage.section}(", f"def stage{number}(", 1)
+    def _offset(self, source: Source, plan: Plan, stacked: frozenset[int]) -> str:
+        if source == "scalars":
+            return f"system * {plan.words}"
+        if isinstance(source, Copy):
+            return (
+                f"{'system' if source in self.own else 'int64(cuda.blockIdx.x)'} * {self._number(source.buffer.space)}"
             )
+        return f"system * {self._number(source)}" if isinstance(source, Input) and source.number in stacked else "0"
+
+    def _write_kernel(
+        self, plan: Plan, writers: list[BlockWriter], stacked: frozenset[int], settle: Sequence[str]
+    ) -> str:
+        functions, calls = [], []
+        for number, writer in enumerate(writers):
+            functions.append(f"@jit\n{writer.definition(f'stage{number}')}")
             calls += [
                 f"if integers[{PHASE_WORD}] == {writer.stage.phase}:",
-                f"    stage{number}({', '.join(map(self._name_of, writer.parameters))})",
+                f"    stage{number}({', '.join(map(self._argument, writer.parameters))})",
                 "    cuda.syncthreads()",
             ]
-        pointers = []
-        for key, (name, parameter) in self._memory.items():
-            if isinstance(parameter.source, str):
-                offset = f"system * {plan.words}"
-            elif key in self._own or isinstance(parameter.source, Copy):
-                self._sizes.append(
-                    parameter.source.buffer.length if isinstance(parameter.source, Copy) else self._own[key]
-                )
-                offset = f"{'system' if key in self._own else 'int64(cuda.blockIdx.x)'} * size{len(self._sizes) - 1}"
-            else:
-                offset = "0"
-            pointers.append(f"{name} = shift(all_{name}, {offset})")
-        named = {name: self._memory[Copy(buffer, 0)][0] for name, buffer in plan.vectors.items() if "." not in name}
-        named |= {"integers": self._memory["scalars", "integers"][0]}
-        self._sizes.append(plan.vectors["b"].length)
+        named = {name: self.pointers[Copy(plan.vectors[name], 0), plan.dtype] for name in ("solution", "best")}
+        named["integers"] = self.pointers["scalars", INT]
         system = [
-            *pointers,
+            *(
+                f"{m} = shift(all_{m}, {self._offset(source, plan, stacked)})"
+                for (source, _), m in self.pointers.items()
+            ),
             *(f"{name} = {value}" for name, value in named.items()),
             "sections = 0",
             f"while integers[{PHASE_WORD}] != 0:",
@@ -119,49 +118,56 @@ class Batch:
             "    sections += 1",
             "    if sections % 1024 == 0 and cuda.syncthreads_or(int32(cuda.threadIdx.x == 0 and cancel[0] != 0)):",
             "        return",
-            f"for i in range(cuda.threadIdx.x, size{len(self._sizes) - 1}, {self._block}):",
+            f"for i in range(cuda.threadIdx.x, {self._number(plan.vectors['b'].space)}, {self.block}):",
             *indent(settle),
             "cuda.syncthreads()",
         ]
-        parameters = [
-            *(f"all_{name}" for name, _ in self._memory.values()),
-            *(f"size{k}" for k in range(len(self._sizes))),
-        ]
+        parameters = [*(f"all_{m}" for m in self.pointers.values()), *(f"size{k}" for k in range(len(self.numbers)))]
         kernel = [f"def solve_many(systems, cancel, {', '.join(parameters)}):"]
         kernel += indent(["for system in range(cuda.blockIdx.x, systems, cuda.gridDim.x):", *indent(system)])
         return "\n".join([*functions, *kernel, ""])
 
-    def run(
-        self, words: NDArray[np.int64], own: Mapping[Any, int], held: ExitStack, cancellation: Cancellation
-    ) -> None:
-        """`words` has a row of scalars for each system, which it leaves as they end. `own` gives addresses."""
-        engine, stream, systems = self._engine, self._engine.stream, len(words)
-        types = [Pointer(parameter.dtype) for _, parameter in self._memory.values()]
-        signature: tuple[Any, ...] = (INT, Pointer(INT), *types, *[INT] * len(self._sizes))
-        source = KernelSource(
-            "solve_many", self._text, signature, LIBRARY, (self._block, _BLOCKS_AN_SM * BLOCK // max(self._block, 64))
-        )
-        callees = {writer.callee for writer in self._writers} - {None}
-        kernel = load_wrapper(stream.device, source, callees.pop()) if callees else load_kernel(stream.device, source)
-        grid = min(systems, kernel.resident_blocks(self._block))
 
-        scalars = held.enter_context(DeviceMemory.holding(stream, words))
-        cancel, addresses = held.enter_context(MappedWords(stream.device, 1)), []
-        for key, (_, parameter) in self._memory.items():
-            if key in self._own:
-                addresses.append(own[key])
-            elif isinstance(parameter.source, Copy):
-                addresses.append(
-                    held.enter_context(DeviceMemory(stream, grid * parameter.source.buffer.nbytes)).address
-                )
-            else:
-                addresses.append(
-                    scalars.address if isinstance(parameter.source, str) else engine.address_of(parameter.source)
-                )
-        arguments = (systems, cancel.address, *addresses, *self._sizes)
+def batch_kernel(plan: Plan, bindings: Bindings, gpu: Device, settle: tuple[str, ...]) -> BatchKernel | None:
+    """None if the systems must be solved one after another."""
+    rows = bindings.length(plan.vectors["b"].space)
+    if not 0 < rows <= MOST_ROWS or len(plan.stages) > _MOST_STAGES or plan.has_opaque_stages:
+        return None
+    if any(stage.bases for stage in plan.stages) or any(plan.vectors[name].flip for name in ("solution", "best")):
+        return None
+    block = min(BLOCK, gpu.largest_block, max(gpu.warp_size, 1 << (rows - 1).bit_length()))
+    shape = Shape(block, block // gpu.warp_size, lanes=1)
+    stacked = frozenset(
+        k for k, value in enumerate(bindings.values) if isinstance(value, GpuArray) and value.systems > 1
+    )
+    kernel = plan.derived(("batch", shape, stacked, settle), lambda: BatchKernel(plan, shape, stacked, settle))
+    return kernel if kernel.can_run else None
+
+
+def run_batch(
+    batch: BatchKernel,
+    bindings: Bindings,
+    queue: GpuQueue,
+    words: NDArray[np.int64],
+    own: tuple[int, int],
+    cancellation: Cancellation,
+) -> None:
+    """`words` has a row of scalars for each system, which it leaves as they end. `own` is where B and X are."""
+    stream, systems = queue.stream, len(words)
+    kernel = load(queue.gpu, batch.source, bindings.function(batch.callees[0]) if batch.callees else None)
+    grid = min(systems, kernel.resident_blocks(batch.block))
+    sizes: dict[Source, int] = {c: grid * c.buffer.nbytes(bindings) for c in batch.copies if c not in batch.own}
+    queue.follow([array for array in map(bindings.array, batch.arrays) if isinstance(array, DeviceArray)])
+    with ExitStack() as held:
+        addresses = place_in_memory(stream, sizes | {"scalars": words.nbytes}, batch, bindings, held)
+        addresses.update(zip(batch.own, own, strict=True))
+        stream.upload(addresses["scalars"], words)
+        cancel = held.enter_context(MappedWords(queue.gpu, 1))
+        arguments = [systems, cancel.address, *(addresses[source] for source, _ in batch.pointers)]
+        arguments += [_value_of(source, bindings) for source in batch.numbers]
         try:
             cancellation.reach(lambda: cancel.words.fill(1))
-            Launch("solve_many", kernel, (grid, 1, 1), (self._block, 1, 1), arguments).enqueue(stream)
+            Launch("solve_many", kernel, (grid, 1, 1), (batch.block, 1, 1), arguments).enqueue(stream)
             stream.wait("solving a batch")
         except KeyboardInterrupt:
             cancel.words[0] = 1
@@ -170,5 +176,11 @@ class Batch:
         finally:
             cancellation.reach(None)
         cancellation.check()
-        stream.download(words, scalars.address)
+        stream.download(words, addresses["scalars"])
         stream.wait("reading a batch's outcomes")
+
+
+def _value_of(source: Source, bindings: Bindings) -> int:
+    if isinstance(source, Input) and isinstance(array := bindings.values[source.number], GpuArray):
+        return array.size // array.systems
+    return size_of(source, bindings)

@@ -1,8 +1,11 @@
 """Which engine runs a plan on a GPU. docs/performance.md has the measurements behind the automatic choice."""
 
 from itersolve.backends.cuda.engine import CudaEngine
-from itersolve.backends.cuda.persistent.engine import PersistentEngine, why_not_persistent
+from itersolve.backends.cuda.persistent.engine import PersistentEngine, emit_persistent
+from itersolve.backends.cuda.persistent.grid import choose_grid
+from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.cuda.staged import StagedEngine
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.state import LaunchOrder
 from itersolve.errors import UnsuitableMode
@@ -14,25 +17,31 @@ MOST_LOADS = 16_000  # in a stage, for each multiprocessor
 LONGEST_BASIS = 64  # each block has its own copy of GMRES's triangle, which grows as the square of this
 
 
-def cuda_engine(plan: Plan, order: LaunchOrder, device: Device, mode: str, unroll: int | None) -> CudaEngine:
+def cuda_engine(
+    plan: Plan, bindings: Bindings, order: LaunchOrder, queue: GpuQueue, mode: str, unroll: int | None
+) -> CudaEngine:
     """An `unroll` asks for a graph."""
-    if mode == "persistent" or (mode == "auto" and unroll is None and _persistent_wins(plan, order, device)):
-        if (reason := why_not_persistent(plan, order, device)) is None:
-            return PersistentEngine(plan, order, device)
+    iteration, gpu = plan.sections[order.body], queue.gpu
+    if mode == "persistent" or (mode == "auto" and unroll is None and _persistent_wins(iteration, bindings, gpu)):
+        grid = choose_grid(iteration, bindings, gpu)
+        emitted = emit_persistent(plan, bindings, order.body, grid, gpu)
+        if emitted.why_not is None:
+            return PersistentEngine(plan, bindings, emitted, order, queue, grid)
         if mode == "persistent":
-            raise UnsuitableMode(f"mode 'persistent' cannot run this solve: {reason}. Use mode='auto'")
-    return StagedEngine(plan, order, device, resolve_mode(device, mode), unroll)
+            raise UnsuitableMode(f"mode 'persistent' cannot run this solve: {emitted.why_not}. Use mode='auto'")
+    return StagedEngine(plan, bindings, order, queue, resolve_mode(gpu, mode), unroll)
 
 
-def _persistent_wins(plan: Plan, order: LaunchOrder, device: Device) -> bool:
-    iteration = plan.sections[order.body]
-    small = max(map(_loads, iteration)) <= MOST_LOADS * device.multiprocessors
-    small &= all(node.detail.size <= LONGEST_BASIS for s in iteration for node in s.sums if node.op == "dots")
-    return small and len(iteration) <= MOST_STAGES and why_not_on(device, "persistent") is None
+def _persistent_wins(iteration: list[Stage], bindings: Bindings, device: Device) -> bool:
+    return (
+        len(iteration) <= MOST_STAGES
+        and all(_loads(stage, bindings) <= MOST_LOADS * device.multiprocessors for stage in iteration)
+        and all(bindings[stage.dots.detail].size <= LONGEST_BASIS for stage in iteration if stage.dots)
+        and why_not_on(device, "persistent") is None
+    )
 
 
-def _loads(stage: Stage) -> float:
+def _loads(stage: Stage, bindings: Bindings) -> float:
     """Its loops' entries, or its rows' worth of them. With too many, a block's few threads wait for memory."""
-    mean, longest = stage.row_lengths
-    reads_basis = any(node.op == "dots" for node in stage.sums)
-    return stage.length * max(3 if reads_basis else 1.25, mean if mean > 1 else longest)
+    mean, longest = stage.row_lengths(bindings)
+    return bindings.length(stage.space) * max(3 if stage.dots else 1.25, mean if mean > 1 else longest)

@@ -1,23 +1,25 @@
 """A plan's memory on a GPU, and the host's side of a run. Subclasses supply the kernels."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from itersolve.backends.engine import Engine, Inputs, compiling
+from itersolve.backends.cuda.queue import GpuQueue
+from itersolve.backends.cuda.rebinding import hold_addresses, keep_addresses
+from itersolve.backends.engine import Emitted, Engine, Inputs, compiling, size_of
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import PHASE_WORD, Plan
-from itersolve.compiler.stage_writer import Copy, StageWriter
+from itersolve.compiler.stage_writer import Copy, Source
 from itersolve.compiler.state import LaunchOrder
 from itersolve.errors import Error
-from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.copier import Copier
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, load_kernel, load_wrapper
-from itersolve.gpu.memory import MappedWords, allocate_all
+from itersolve.gpu.memory import GpuArray, MappedWords, allocate_zeros
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import copy_in, read_into
 from itersolve.modes.mode import Mode
@@ -27,29 +29,26 @@ from itersolve.support.profiles import Stopwatch
 
 
 class CudaEngine(Engine):
-    def __init__(self, plan: Plan, order: LaunchOrder, device: Device, mode: str) -> None:
-        super().__init__(plan)
-        self._gpu, self.device, self.mode = device, str(device), mode
-        self.writers = self._write_stages(plan)
-        for array in self.referenced:
-            array.check_on(device.index)
+    queue: GpuQueue
+
+    def __init__(
+        self, plan: Plan, bindings: Bindings, emitted: Emitted, order: LaunchOrder, queue: GpuQueue, mode: str
+    ) -> None:
+        super().__init__(plan, bindings, emitted, queue)
+        self._gpu, self.device, self.mode, self.stream = queue.gpu, str(queue.gpu), mode, queue.stream
         with self.active(), ExitStack() as held:
-            self.held = held
-            self.stream = held.enter_context(Stream(device))
+            self._held = held
+            sizes = self._load_kernels()
             self._copy_in, self._copy_out = Copier(self.stream), Copier(self.stream)
-            signals = self._allocate(self._load_kernels())
+            signals = self._allocate(sizes)
             phases = tuple(map(plan.phase, order.before)), plan.phase(order.body), tuple(map(plan.phase, order.after))
             schedule = Schedule({}, *phases, self._addresses["scalars"] + 8 * PHASE_WORD, signals, order.period)
             self._mode = self._running = self._build_mode(schedule)
             held.callback(self._mode.close)
-            self.stream.wait("copying the matrix to the device")
-            self.held = held.pop_all()
+            self._held = held.pop_all()
 
     @abstractmethod
-    def _write_stages(self, plan: Plan) -> Sequence[StageWriter]: ...
-
-    @abstractmethod
-    def _load_kernels(self) -> dict[Any, int]:
+    def _load_kernels(self) -> dict[Source, int]:
         """Returns the sizes of the memory that they need for themselves."""
 
     @abstractmethod
@@ -60,60 +59,41 @@ class CudaEngine(Engine):
     def _profiling(self, stopwatch: Stopwatch) -> Mode: ...
 
     @abstractmethod
-    def _after_adopting(self, old_writers: Sequence[StageWriter]) -> None: ...
+    def _launches_alike(self, bindings: Bindings) -> bool:
+        """Whether other data of the same sizes would be spread over the threads in the same way."""
 
-    def _allocate(self, sizes: dict[Any, int]) -> MappedWords:
-        plan, held, stream = self.plan, self.held, self.stream
+    def _allocate(self, sizes: dict[Source, int]) -> MappedWords:
+        plan, held, bindings, emitted = self.plan, self._held, self.bindings, self.emitted
         self._mirror = held.enter_context(MappedWords(self._gpu, plan.words))
         self.words, flag = self._mirror.words, held.enter_context(MappedWords(self._gpu, SIGNALS))
-        sizes |= {"scalars": 8 * plan.words} | {name: 8 * size for name, size in plan.program.logs.items()}
-        sizes |= {Copy(buffer, number): buffer.nbytes for buffer in plan.buffers for number in range(buffer.copies)}
-        sizes |= {workspace: self.bytes_of(workspace) for workspace in self.workspaces()}
-        operands = {id(array): array.nbytes for array in self.operands()}
-        self._addresses = allocate_all(stream, sizes | operands, held) | {"flag": flag.address + 8 * FLAG}
-        for key, nbytes in sizes.items():
-            stream.zero(self._addresses[key], nbytes)
-        for array in self.operands():
-            self.reload(array)
+        sizes["scalars"] = 8 * plan.words
+        sizes.update((name, 8 * size) for name, size in plan.logs.items())
+        sizes.update((copy, copy.buffer.nbytes(bindings)) for copy in emitted.copies)
+        sizes.update((workspace, self.bytes_of(workspace)) for workspace in emitted.workspaces)
+        self._addresses = place_in_memory(self.stream, sizes, emitted, bindings, held)
+        self._addresses["flag"] = flag.address + 8 * FLAG
+        hold_addresses(self, emitted.arrays, bindings)
         return flag
 
-    def key_of(self, source: Any) -> Any:
-        return id(source) if isinstance(source, np.ndarray) else source
+    def address_of(self, source: Source) -> int:
+        return self._addresses[source]
 
-    def address_of(self, source: Any) -> int:
-        return source.view.address if isinstance(source, DeviceArray) else self._addresses[self.key_of(source)]
-
-    def adopt(self, plan: Plan) -> bool:
-        """The memory and the graphs stay as they are, and go by the new plan's names from here on."""
-        writers = self._write_stages(plan)
-        same_buffers = [(b.nbytes, b.copies) for b in plan.buffers] == [(b.nbytes, b.copies) for b in self.plan.buffers]
-        if self._has_opaque_stages or plan.has_opaque_stages or not same_buffers:
+    def rebind(self, bindings: Bindings) -> bool:
+        """The graphs stay as they are, so the new arrays must come to where the old ones were."""
+        old, emitted = self.bindings, self.emitted
+        if not (
+            all(size_of(size, bindings) == size_of(size, old) for size in emitted.sizes)
+            and all(bindings.length(copy.buffer.space) == old.length(copy.buffer.space) for copy in emitted.copies)
+            and all(bindings[workspace].size == old[workspace].size for workspace in emitted.workspaces)
+            and all(bindings.function(callee) is old.function(callee) for callee in emitted.callees)
+            and self._launches_alike(bindings)
+            and keep_addresses(
+                self, self.queue, {array: self._addresses[array] for array in emitted.arrays}, old, bindings
+            )
+        ):
             return False
-        if _outline(writers) != _outline(self.writers):
-            return False
-        before = self._in_memory()
-        addresses = [self._addresses.pop(self.key_of(source)) for source in before]
-        old_writers, self.plan, self.writers = self.writers, plan, writers
-        vars(self).pop("referenced", None)
-        for old, source, address in zip(before, self._in_memory(), addresses, strict=True):
-            self._addresses[self.key_of(source)] = address
-            if isinstance(source, np.ndarray) and source is not old:
-                self.reload(source)
-        self._after_adopting(old_writers)
+        self._note(bindings)
         return True
-
-    def _in_memory(self) -> list[Any]:
-        copies = (Copy(buffer, number) for buffer in self.plan.buffers for number in range(buffer.copies))
-        return [*copies, *self.workspaces(), *self.operands()]
-
-    def reload(self, operand: NDArray[Any]) -> None:
-        self.stream.upload(self.address_of(operand), operand)
-
-    def finish_copies(self) -> None:
-        self.stream.wait("copying to the device")
-
-    def follow_arrays(self, vectors: list[Vector], stream: int | None = None) -> None:
-        wait_for_producers(self.stream, [vector for vector in vectors if isinstance(vector, DeviceArray)], stream)
 
     def active(self) -> AbstractContextManager[None]:
         return self._gpu.context
@@ -129,7 +109,7 @@ class CudaEngine(Engine):
         for name, vector in (inputs or {}).items():
             copy = self._current(name)
             if isinstance(vector, DeviceArray) and vector.dtype == copy.buffer.dtype and vector.view.layout == "C":
-                copies.append((self._addresses[copy], vector.view.address, copy.buffer.nbytes))
+                copies.append((self._addresses[copy], vector.view.address, copy.buffer.nbytes(self.bindings)))
             else:
                 self._write(copy, vector)
         self._copy_in.enqueue(copies)
@@ -161,7 +141,7 @@ class CudaEngine(Engine):
 
     def _write(self, copy: Copy, vector: Vector | None) -> None:
         if vector is None:
-            self.stream.zero(self._addresses[copy], copy.buffer.nbytes)
+            self.stream.zero(self._addresses[copy], copy.buffer.nbytes(self.bindings))
         else:
             copy_in(self.stream, self._addresses[copy], copy.buffer.dtype, vector)
 
@@ -174,30 +154,38 @@ class CudaEngine(Engine):
         return entries
 
     def _describe(self, blocks: int, threads: int, lanes: int) -> str:
-        return f"{blocks} × {threads} threads" + f", {lanes} lanes a row" * (lanes > 1)
+        return f"{blocks} × {threads} threads" + f", {lanes} lanes per row" * (lanes > 1)
 
     def close(self) -> None:
         with suppress(Error), self.active():
             self._running.abort()
-        self.held.close()
+        self._held.close()
+        for array in map(self.bindings.array, self.emitted.arrays):
+            if isinstance(array, GpuArray):
+                array.holders.discard(id(self))
 
 
-def load(device: Device, source: KernelSource, writer: StageWriter) -> Kernel:
-    """The source may call the writer's user function."""
-    with compiling(writer):
-        return load_kernel(device, source) if writer.callee is None else load_wrapper(device, source, writer.callee)
+def place_in_memory(
+    stream: Stream, sizes: dict[Source, int], emitted: Emitted, bindings: Bindings, held: ExitStack
+) -> dict[Source, int]:
+    """The addresses of zeroed memory of those sizes, and of the plan's arrays. Those on the host are uploaded."""
+    arrays = {given: bindings.array(given) for given in emitted.arrays}
+    on_host = {given: array for given, array in arrays.items() if isinstance(array, np.ndarray)}
+    for array in arrays.values():
+        if isinstance(array, DeviceArray):
+            array.check_on(stream.device.index)
+    addresses = allocate_zeros(stream, sizes | {given: array.nbytes for given, array in on_host.items()}, held)
+    for given, array in arrays.items():
+        if isinstance(array, np.ndarray):
+            stream.upload(addresses[given], array)
+        else:
+            addresses[given] = array.view.address if isinstance(array, DeviceArray) else array.address
+    return addresses
 
 
-def _outline(writers: Sequence[StageWriter]) -> list[Any]:
-    """All about the stages but the entries of their operands."""
-    numbers: dict[Any, int] = {}
-
-    def outline(source: Any) -> Any:
-        if isinstance(source, int | str):
-            return source
-        if isinstance(source, DeviceArray):
-            return source.view
-        number = numbers.setdefault(id(source) if isinstance(source, np.ndarray) else source, len(numbers))
-        return number, source.buffer.nbytes if isinstance(source, Copy) else source.nbytes
-
-    return [(w.source(), w.callee, [(p.dtype, outline(p.source)) for p in w.parameters]) for w in writers]
+def load(device: Device, source: KernelSource, callee: Callable[..., object] | None) -> Kernel:
+    """The source may call a user's function."""
+    if callee is None:
+        return load_kernel(device, source)
+    with compiling(callee):
+        return load_wrapper(device, source, callee)

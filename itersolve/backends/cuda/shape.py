@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Stage
 from itersolve.gpu.device import Device
 
@@ -15,16 +16,18 @@ class Shape(NamedTuple):
     lanes: int  # threads that share a row
 
 
-def choose_shape(stage: Stage, device: Device) -> Shape:
-    block, spare_lanes = min(BLOCK, device.largest_block), device.resident_threads // 2 // max(stage.length, 1)
-    return Shape(block, block // device.warp_size, choose_lanes(stage, device, spare_lanes, SHORT_ROW))
+def choose_shape(stage: Stage, bindings: Bindings, device: Device) -> Shape:
+    block = min(BLOCK, device.largest_block)
+    spare_lanes = device.resident_threads // 2 // max(bindings.length(stage.space), 1)
+    lanes = choose_lanes(*stage.row_lengths(bindings), device, spare_lanes, SHORT_ROW)
+    return Shape(block, block // device.warp_size, lanes)
 
 
-def choose_lanes(stage: Stage, device: Device, spare_lanes: int, entries_a_spare_lane: int) -> int:
+def choose_lanes(mean: float, longest: float, device: Device, spare_lanes: int, entries_per_spare_lane: int) -> int:
     """On a full card, typical rows set the pace. With threads to spare, the longest does."""
-    (mean, longest), lanes = stage.row_lengths, 1
+    lanes = 1
     while lanes < device.warp_size and (
-        longest > entries_a_spare_lane * lanes if 2 * lanes <= spare_lanes else mean > SHORT_ROW * lanes
+        longest > entries_per_spare_lane * lanes if 2 * lanes <= spare_lanes else mean > SHORT_ROW * lanes
     ):
         lanes *= 2
     return lanes

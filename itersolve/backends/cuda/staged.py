@@ -1,18 +1,19 @@
 """Runs a plan as one kernel a stage, which any mode but `persistent` then drives."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from itersolve.backends.cuda.engine import CudaEngine, load
-from itersolve.backends.cuda.shape import choose_shape
+from itersolve.backends.cuda.queue import GpuQueue
+from itersolve.backends.cuda.shape import Shape, choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
-from itersolve.compiler.plan import Plan
-from itersolve.compiler.stage_writer import StageWriter
+from itersolve.backends.engine import Emitted, size_of
+from itersolve.compiler.bindings import Bindings
+from itersolve.compiler.plan import Plan, Stage
+from itersolve.compiler.stage_writer import Source, StageWriter
 from itersolve.compiler.state import LaunchOrder
+from itersolve.gpu import copier, kernels
 from itersolve.gpu.device import Device
-from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import Launch
 from itersolve.modes.choice import build_mode
 from itersolve.modes.interleaved import Interleaved
@@ -21,60 +22,71 @@ from itersolve.modes.profiling import Profiling
 from itersolve.modes.schedule import Schedule
 from itersolve.support.profiles import Stopwatch
 
-_BYTES_A_TRIP = 10**11  # the device looks for Ctrl-C once a trip, so an automatic one stays well under a second
+_BYTES_PER_SECOND = 2.5e12  # of a fast card: on a slower one, trips only take longer than they need to
+
+
+class Staged(Emitted):
+    def __init__(self, plan: Plan, shapes: dict[Stage, Shape]) -> None:
+        self.kernel_writers = [CudaWriter(plan, stage, shape) for stage, shape in shapes.items()]
+        self.sources = [writer.kernel_source() for writer in self.kernel_writers]
+        super().__init__(plan, self.kernel_writers)
+
+
+def _shapes(plan: Plan, bindings: Bindings, device: Device) -> dict[Stage, Shape]:
+    return {stage: choose_shape(stage, bindings, device) for stage in plan.stages if not stage.is_opaque}
 
 
 class StagedEngine(CudaEngine):
-    writers: Sequence[CudaWriter]
+    emitted: Staged
 
-    def __init__(self, plan: Plan, order: LaunchOrder, device: Device, mode: str, unroll: int | None) -> None:
-        self._unroll = unroll
-        super().__init__(plan, order, device, mode)
+    def __init__(
+        self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: GpuQueue, mode: str, unroll: int | None
+    ) -> None:
+        self._unroll, self._shapes = unroll, _shapes(plan, bindings, queue.gpu)
+        emitted = plan.derived(("staged", *self._shapes.values()), lambda: Staged(plan, self._shapes))
+        super().__init__(plan, bindings, emitted, order, queue, mode)
         self.unrolls = () if mode == "plain" else self._mode.unrolls
 
-    def _write_stages(self, plan: Plan) -> list[CudaWriter]:
-        return [CudaWriter(plan, stage, choose_shape(stage, self._gpu)) for stage in plan.stages if not stage.is_opaque]
+    def _load_kernels(self) -> dict[Source, int]:
+        bindings, stages = self.bindings, list(zip(self.emitted.kernel_writers, self.emitted.sources, strict=True))
+        kernels.prepare_kernels(self._gpu, [*(source for w, source in stages if w.callee is None), copier.SOURCE])
+        self._kernels = {writer: load(self._gpu, source, bindings.function(writer.callee)) for writer, source in stages}
+        # No more blocks than run at once: each then loops over rows, and there are few partial sums.
+        self._grids = {
+            writer: max(1, min(writer.blocks_needed(bindings), kernel.resident_blocks(writer.shape.block)))
+            for writer, kernel in self._kernels.items()
+        }
+        partial_sums = max(writer.partial_sums(bindings) * blocks for writer, blocks in self._grids.items())
+        return {"partials": 8 * partial_sums, "ticket": 4}
 
-    def _load_kernels(self) -> dict[Any, int]:
-        self._kernels = [load(self._gpu, writer.kernel_source(), writer) for writer in self.writers]
-        partial_sums = (w.partial_sums * _grid(w, k) for w, k in zip(self.writers, self._kernels, strict=True))
-        return {"partials": 8 * max(partial_sums), "ticket": 4}
+    def _launches_alike(self, bindings: Bindings) -> bool:
+        return _shapes(self.plan, bindings, self._gpu) == self._shapes
 
-    def _launch(self, writer: CudaWriter, kernel: Kernel) -> Launch:
-        arguments = [p.source if isinstance(p.source, int) else self.address_of(p.source) for p in writer.parameters]
-        return Launch(writer.stage.name, kernel, (_grid(writer, kernel), 1, 1), (writer.shape.block, 1, 1), arguments)
+    def _launch(self, writer: CudaWriter) -> Launch:
+        addresses, bindings = self._addresses, self.bindings
+        arguments = [addresses[p.source] if p.is_pointer else size_of(p.source, bindings) for p in writer.parameters]
+        grid, block = (self._grids[writer], 1, 1), (writer.shape.block, 1, 1)
+        return Launch(writer.stage.name, self._kernels[writer], grid, block, arguments)
 
     def _build_mode(self, schedule: Schedule) -> Mode:
-        self._launches = launches = {
-            w.stage: self._launch(w, k) for w, k in zip(self.writers, self._kernels, strict=True)
-        }
+        self._launches = launches = {writer.stage: self._launch(writer) for writer in self._kernels}
         sections = {self.plan.phase(name): stages for name, stages in self.plan.sections.items()}
         phases = {phase: tuple(launches[s] for s in stages if s in launches) for phase, stages in sections.items()}
         schedule = replace(schedule, phases=phases)
-        if self._has_opaque_stages:
+        if self.plan.has_opaque_stages:
             steps = {
                 phase: [launches.get(s) or partial(self._run_opaque, s) for s in stages]
                 for phase, stages in sections.items()
             }
             return Interleaved(schedule, self.stream, steps)
-        bytes_each = sum(stage.bytes_moved for stage in sections[schedule.body])
-        return build_mode(self.mode, schedule, self.stream, self._unroll, _BYTES_A_TRIP // (bytes_each + 1))
-
-    def _after_adopting(self, old_writers: Sequence[StageWriter]) -> None:
-        pairs = zip(old_writers, self.writers, strict=True)
-        self._launches = {new.stage: self._launches[old.stage] for old, new in pairs}
+        bytes_each = sum(stage.bytes_moved(self.bindings) for stage in sections[schedule.body])
+        return build_mode(self.mode, schedule, self.stream, self._unroll, bytes_each / _BYTES_PER_SECOND)
 
     def _profiling(self, stopwatch: Stopwatch) -> Mode:
-        if self._has_opaque_stages:
+        if self.plan.has_opaque_stages:
             raise ValueError("profile() times stages inside a graph, which cannot hold a Python matvec")
         return Profiling(self._mode.schedule, self.stream, stopwatch)
 
     def describe_launch(self, writer: StageWriter) -> str:
         launch = self._launches[writer.stage]
-        return self._describe(launch.grid[0], launch.block[0], writer.lanes)
-
-
-def _grid(writer: CudaWriter, kernel: Kernel) -> int:
-    """No more blocks than run at once: each then loops over rows, and there are few partial sums."""
-    needed = -(-writer.stage.length * writer.lanes // writer.shape.block)
-    return max(1, min(needed, kernel.resident_blocks(writer.shape.block)))
+        return self._describe(launch.grid[0], launch.block[0], self._shapes[writer.stage].lanes)

@@ -5,17 +5,18 @@ from collections.abc import Iterable
 
 from itersolve.backends.cuda.library import LIBRARY
 from itersolve.backends.cuda.shape import Shape
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.expressions import literal
-from itersolve.compiler.nodes import INT, REAL
 from itersolve.compiler.plan import PHASE_WORD, Plan, Stage
-from itersolve.compiler.row_product import UINT32, RowProduct
-from itersolve.compiler.stage_writer import Parameter, StageWriter, indent
+from itersolve.compiler.row_product import RowProduct
+from itersolve.compiler.stage_writer import Parameter, StageWriter, function, indent
 from itersolve.compiler.workspace import Workspace
 from itersolve.gpu.kernels import KernelSource
 from itersolve.gpu.signatures import Pointer
+from itersolve.support.dtypes import INDEX, INT, REAL
 
 BATCH = 4  # entries that a thread loads before it waits for any: 10% faster than 1 on large systems
-_EPILOGUE_MEMORY = (("partials", REAL), ("ticket", UINT32), ("flag", INT))
+_EPILOGUE_MEMORY = (("partials", REAL), ("ticket", INDEX), ("flag", INT))
 
 
 class RowsWriter(StageWriter):
@@ -23,12 +24,12 @@ class RowsWriter(StageWriter):
 
     last_row = "n"
     loads_early = True  # in every lane, so that they overlap the product; only the row's owner uses what it loads
-    partial_sums = 0  # real numbers that each block hands to the others
 
-    def __init__(self, plan: Plan, stage: Stage, lanes: int) -> None:
-        self.lanes = lanes
+    def __init__(self, plan: Plan, stage: Stage, lanes: int | None) -> None:
+        """With None, the frame defines `lanes` and `lane_bits`."""
+        self.lanes, self.shares_rows = lanes, lanes != 1
+        self._lanes, self._lane_bits = (str(lanes), str(lanes.bit_length() - 1)) if lanes else ("lanes", "lane_bits")
         super().__init__(plan, stage)
-        self.partial_sums = max(self.partial_sums, len(self.accumulators))
 
     @abstractmethod
     def _first_and_stride(self) -> tuple[str, str]:
@@ -36,7 +37,7 @@ class RowsWriter(StageWriter):
 
     def _rows(self) -> list[str]:
         lines = [*self.setup, *(f"{total} = 0.0" for total in self.accumulators)]
-        return [*lines, *self._row_loop(), *self.after_rows] if self.stage.length else lines
+        return [*lines, *self._row_loop(), *self.after_rows] if self.stage.space else lines
 
     def _row_loop(self) -> list[str]:
         (first, stride), last, work = self._first_and_stride(), self.last_row, [*self.row_loads, *self.row_products]
@@ -44,10 +45,10 @@ class RowsWriter(StageWriter):
         if self.lanes == 1:
             lines += [f"i = uint32({first} + cuda.threadIdx.x)", f"while i < {last}:"]
             return [*lines, *indent([*work, *self.row_updates, "i = uint32(i + stride)"])]
-        lines += [f"lane = uint32(cuda.threadIdx.x & {self.lanes - 1})", f"base = uint32({first})"]
+        lines += [f"lane = uint32(cuda.threadIdx.x & ({self._lanes} - 1))", f"base = uint32({first})"]
         before, after = (work, []) if self.loads_early else (self.row_products, self.row_loads)
         loop = [
-            f"row = uint32(base + (cuda.threadIdx.x >> {self.lanes.bit_length() - 1}))",
+            f"row = uint32(base + (cuda.threadIdx.x >> {self._lane_bits}))",
             f"i = uint32(min(row, {last} - 1))  # threads past the end repeat the last row: a shuffle needs them all",
             *before,
             f"if lane == 0 and row < {last}:",
@@ -57,24 +58,28 @@ class RowsWriter(StageWriter):
         return [*lines, f"while base < {last}:", *indent(loop)]
 
     def entry_loop(self, product: RowProduct, first: str, end: str, value: str, column: str) -> Iterable[str]:
-        lanes, batch = self.lanes, BATCH if product.low is None else 1
-        yield f"k, end = uint32({first}{' + lane' * (lanes > 1)}), {end}"
+        lanes, batch = self._lanes, BATCH if product.low is None else 1
+        yield f"k, end = uint32({first}{' + lane' * self.shares_rows}), {end}"
         yield "while k < end:"
         if batch == 1:
             yield "    " + product.add(*product.factors(value, column, "k"))
         else:
             entry, factor = product.factors(value, column, "at")
-            yield f"    for offset in range(0, {batch * lanes}, {lanes}):  # no branch, so the loads overlap"
+            if self.lanes is None:
+                yield f"    for term_number in range({batch}):  # no branch, so the loads overlap"
+                yield "        offset = term_number * lanes"
+            else:
+                yield f"    for offset in range(0, {batch * self.lanes}, {lanes}):  # no branch, so the loads overlap"
             yield "        inside = uint32(k + offset) < end"
             yield "        at = uint32(k + offset) if inside else k"
             yield f"        term = {entry} * {factor}"
             yield f"        {product.total} += term if inside else {literal(0, product.node.dtype)}"
-        yield f"    k = uint32(k + {batch * lanes})"
+        yield f"    k = uint32(k + {batch} * {lanes})"
 
     def combine_lanes(self, product: RowProduct) -> Iterable[str]:
-        if self.lanes > 1:
+        if self.shares_rows:
             parts = product.total if product.low is None else f"{product.total}, {product.low}"
-            yield f"{parts} = {'sum_lanes' if product.low is None else 'sum_lane_pairs'}({parts}, {self.lanes})"
+            yield f"{parts} = {'sum_lanes' if product.low is None else 'sum_lane_pairs'}({parts}, {self._lanes})"
 
     def combination(self, basis: str, capacity: str, coefficients: str, count: str) -> str:
         return f"combine({basis}, n, i, {coefficients}, {count})"
@@ -101,20 +106,33 @@ class CudaWriter(RowsWriter):
         signature = tuple(Pointer(p.dtype) if p.is_pointer else p.dtype for p in self.parameters)
         return KernelSource(self.stage.section, self.source(), signature, LIBRARY, (self.shape.block, 1))
 
+    def blocks_needed(self, bindings: Bindings) -> int:
+        return -(-bindings.length(self.stage.space) * self.shape.lanes // self.shape.block)
+
     def source(self) -> str:
+        return self.module(self._parameter_names, self._body())
+
+    def definition(self, name: str) -> str:
+        """The function alone, without the routines that it calls."""
+        return function(name, self._parameter_names, self._body())
+
+    @property
+    def _parameter_names(self) -> str:
+        return ", ".join(parameter.name for parameter in self.parameters)
+
+    def _body(self) -> list[str]:
         body = [f"if integers[{PHASE_WORD}] != phase:", "    return", *self._rows()]
         if self.stage.has_epilogue:
             body += [*self.late_loads, *self._join_blocks(), *self.epilogue]
-        return self.module(", ".join(parameter.name for parameter in self.parameters), body)
+        return body
 
     def _first_and_stride(self) -> tuple[str, str]:
-        rows = self.shape.block // self.lanes
+        rows = self.shape.block // self.shape.lanes
         return f"{self.block_index} * {rows}", f"{self.grid} * {rows}"
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
-        rows, warps, zero = self.shape.block // self.lanes, self.shape.warps, literal(0, coefficients.dtype)
+        rows, warps, zero = self.shape.block // self.shape.lanes, self.shape.warps, literal(0, coefficients.dtype)
         partials = self.add_parameter("block_dots", coefficients.dtype, "partials")
-        self.partial_sums = coefficients.nbytes // 8
         self.after_rows.append(f"dots_of_block({partials}, {basis}, n, {vector}, {count}, {rows}, {warps}, {zero})")
         totals = self.array(coefficients.name, coefficients)
         self._in_last_block.append(f"dots_of_grid({totals}, {partials}, {count}, {warps}, {zero})")

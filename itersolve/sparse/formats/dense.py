@@ -1,19 +1,28 @@
 """Dense rows."""
 
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Self
 
-import numpy as np
-from numpy.typing import NDArray
+from itersolve.compiler.bindings import Size, Space
+from itersolve.compiler.matrix import Part, Rows, RowWriter
+from itersolve.gpu.memory import Array
+from itersolve.sparse.formats.stored import StoredMatrix
+from itersolve.sparse.matrix import SparseMatrix
 
-from itersolve.compiler.matrix import Matrix, Part, Rows, RowWriter
 
+@dataclass(eq=False)
+class DenseMatrix(StoredMatrix):
+    values: Array
+    width: Size
 
-class DenseMatrix(Matrix):
-    def __init__(self, name: str, matrix: NDArray[Any]) -> None:
-        """Holds a C-contiguous array that nothing else will change."""
-        self.name, self.shape, self.dtype, self._matrix = name, matrix.shape, matrix.dtype, matrix
-        self.values = matrix.reshape(-1)
+    @classmethod
+    def suits(cls, matrix: SparseMatrix) -> bool:
+        return matrix.pattern.is_dense
+
+    @classmethod
+    def of(cls, matrix: SparseMatrix, name: str, rows: Space, columns: Space) -> Self:
+        return cls(name, rows, columns, matrix.dtype, matrix, matrix.values, Size(columns.size))
 
     def __str__(self) -> str:
         return f"{self.shape[0]:,} × {self.shape[1]:,}, dense, {self.nbytes:,} bytes"
@@ -27,11 +36,8 @@ class DenseMatrix(Matrix):
         return self.shape[1], self.shape[1]
 
     def write_row(self, row: RowWriter) -> None:
-        values, width = row.array("values", self.values), row.size("width", self.shape[1])
+        values, width = row.array("values", self.values), row.size("width", self.width)
         row.add_entries("0", width, f"{values}[int64(i) * {width} + {{k}}]", "{k}")
 
-    def parts(self, first: Rows, last: Rows) -> Iterator[Part]:
-        yield Part.of(self.values, first * self.shape[1], last * self.shape[1], first < last)
-
-    def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(self._matrix @ vector)
+    def parts(self, bounds: Rows) -> Iterator[Part]:
+        yield Part.of(self.values, bounds, bounds[:-1] * self.shape[1], bounds[1:] * self.shape[1])

@@ -1,89 +1,90 @@
 """Diagonals, in full or as a table of distinct rows. They share their source, so a switch compiles nothing."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from itersolve.compiler.matrix import TILE, Matrix, Part, Rows, RowWriter, Tiles
-from itersolve.sparse.bands import Bands
+from itersolve.compiler.bindings import Size, Space, Untraced
+from itersolve.compiler.matrix import TILE, Part, Rows, RowWriter, Tiles
+from itersolve.gpu.memory import Array
 from itersolve.sparse.distinct_rows import distinct_rows
+from itersolve.sparse.formats.stored import StoredMatrix
+from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.tiles import full_tiles, left_to_right
+from itersolve.support.dtypes import BYTE, INDEX
 
 MOST_UNROLLED = 16  # diagonals that get a line each; more would take Numba too long
-ROWS_A_DISTINCT_ROW = 4  # the least for which a table pays
+ROWS_PER_DISTINCT_ROW = 4  # the least for which a table pays
 
 
-class Layout(NamedTuple):
-    """What a matrix hands on to its next values."""
-
-    bands: Bands
-    table_rows: int | None  # that there is room for. None once the diagonals are stored in full, which is for good
-
-
-class DiagonalMatrix(Matrix):
+@dataclass(eq=False)
+class DiagonalMatrix(StoredMatrix):
     """Entry `k` of row `i` is in tile `place // TILE`, at `[k, place % TILE]`. The place is `codes[i]`, or else `i`."""
 
-    def __init__(self, name: str, matrix: Any, layout: Layout) -> None:
-        """Holds a SciPy CSR array that lies on the layout's bands. A table gets at least the layout's room."""
-        self.name, self.shape, self.dtype, self._matrix = name, matrix.shape, matrix.dtype, matrix
-        self.bands, n = layout.bands, matrix.shape[0]
-        self.width, found = len(self.bands.offsets), None
-        if layout.table_rows is not None:
-            found = distinct_rows(self.bands.dense_rows(matrix.data), n, n // ROWS_A_DISTINCT_ROW)
-        self.is_table = found is not None
-        if found is None:
-            self.codes = np.zeros(1, np.uint8)  # never read
-            self.values = self._tiled(self.bands.dense_rows(matrix.data), n)
-        else:
-            table, self.codes = found
-            self.values = self._tiled(iter([(slice(0, len(table)), table)]), max(len(table), layout.table_rows or 0))
+    values: Array
+    codes: Array
+    is_coded: Size
+    offsets: Array
+    width: Size
+    length: Size
+    unrolled: tuple[Size | None, ...]  # the offsets, if they are few. None is the main diagonal
+    distinct: Untraced[int]  # rows in the table
 
-    def _tiled(self, chunks: Iterator[tuple[slice, NDArray[Any]]], room: int) -> NDArray[Any]:
-        tiles = np.zeros((-(-room // TILE), self.width, TILE), self.dtype)
-        for rows, chunk in chunks:
-            first, (whole, rest) = rows.start // TILE, divmod(len(chunk), TILE)
-            tiles[first : first + whole] = chunk[: whole * TILE].reshape(whole, TILE, self.width).transpose(0, 2, 1)
-            if rest:
-                tiles[first + whole, :, :rest] = chunk[-rest:].T
-        return tiles.reshape(-1)
+    @classmethod
+    def suits(cls, matrix: SparseMatrix) -> bool:
+        """If they take fewer bytes than CSR."""
+        pattern, rows, size = matrix.pattern, matrix.shape[0], matrix.dtype.itemsize
+        in_csr = 4 * (rows + 1) + (4 + size) * pattern.entries
+        return pattern.offsets is not None and len(pattern.offsets) * rows * size < in_csr
 
-    @property
-    def layout(self) -> Layout:
-        return Layout(self.bands, len(self.values) // self.width if self.is_table else None)
+    @classmethod
+    def of(cls, matrix: SparseMatrix, name: str, rows: Space, columns: Space) -> Self:
+        assert matrix.pattern.offsets is not None
+        offsets = left_to_right(matrix.pattern.offsets, rows.size)
+        unrolled = tuple(Size(offset) or None for offset in offsets) if len(offsets) <= MOST_UNROLLED else ()
+        stored = matrix.queue.take(np.array(offsets, INDEX), INDEX, borrow=True)
+        values, codes, distinct = _table(matrix, stored) or _in_full(matrix, stored)
+        layout = stored, Size(len(offsets)), Size(rows.size), unrolled
+        return cls(name, rows, columns, matrix.dtype, matrix, values, codes, Size(distinct > 0), *layout, distinct)
+
+    def with_values(self, matrix: SparseMatrix) -> Self:
+        """Once values have not fitted a table, later ones are not tried."""
+        if self.is_coded:
+            values, codes, distinct = _table(matrix, self.offsets) or _in_full(matrix, self.offsets)
+            return replace(
+                self, source=matrix, values=values, codes=codes, is_coded=Size(distinct > 0), distinct=distinct
+            )
+        return replace(self, source=matrix, values=full_tiles(matrix, self.offsets))
 
     @property
     def tiles(self) -> Tiles:
-        return Tiles(self.values, self.codes, self.bands.offsets, self.is_table)
-
-    def entries(self) -> NDArray[Any]:
-        """The values in CSR's order."""
-        return self.bands.entries_of(self.values, self.codes if self.is_table else np.arange(self.shape[0]))
+        return Tiles(self.values, self.codes, self.offsets, self.is_coded, self.width)
 
     def __str__(self) -> str:
         diagonals = f"{self.width} diagonal{'s' * (self.width > 1)}"
-        if self.is_table:
-            count = int(self.codes.max()) + 1
-            diagonals = f"a table of {count} distinct row{'s' * (count > 1)} on {diagonals}"
+        if self.is_coded:
+            diagonals = f"a table of {self.distinct} distinct row{'s' * (self.distinct > 1)} on {diagonals}"
         return f"{self.shape[0]:,} × {self.shape[1]:,} as {diagonals}, {self.nbytes:,} bytes"
 
     @property
-    def _is_unrolled(self) -> bool:
-        return self.width <= MOST_UNROLLED
+    def _values_in_use(self) -> int:
+        return -(-(self.distinct or self.length) // TILE) * TILE * self.width
 
     @property
     def nbytes(self) -> int:
-        return self.values.nbytes + self.codes.nbytes * self.is_table + self.bands.offsets.nbytes
+        return self._values_in_use * self.dtype.itemsize + self.codes.nbytes + self.offsets.nbytes
 
     @property
     def row_lengths(self) -> tuple[float, int]:
-        """Tiles suit one thread a row, so a row is shared only where threads would be idle."""
-        return 1, 1 if self._is_unrolled else self.width
+        """Tiles suit one thread per row, so a row is shared only where threads would be idle."""
+        return 1, 1 if self.unrolled else int(self.width)
 
     def write_row(self, row: RowWriter) -> None:
         values, codes = row.array("values", self.values), row.array("codes", self.codes)
-        coded, n = row.size("coded", int(self.is_table)), row.size("rows", self.shape[0])
-        width = str(self.width) if self._is_unrolled else row.size("width", self.width)
+        coded, n = row.size("coded", self.is_coded), row.size("rows", self.length)
+        width = str(len(self.unrolled)) if self.unrolled else row.size("width", self.width)
         place = row.local("place", f"uint32({codes}[i]) if {coded} else uint32(i)")
         shift = TILE.bit_length() - 1
         base = row.local("base", f"int64({place} >> {shift}) * {TILE} * {width} + int64({place} & {TILE - 1})")
@@ -92,22 +93,27 @@ class DiagonalMatrix(Matrix):
             # Unsigned, the second is the smaller just when the first is past the end.
             return f"min(uint32(i + {offset}), uint32(i + {offset} - {n}))"
 
-        if self._is_unrolled:
-            columns = [column(row.size("offset", offset)) if offset else "i" for offset in self.bands.offsets.tolist()]
+        if self.unrolled:
+            columns = ["i" if offset is None else column(row.size("offset", offset)) for offset in self.unrolled]
             row.add_terms([(f"{values}[{base} + {TILE * k}]", at) for k, at in enumerate(columns)])
         else:
-            offsets = row.array("offsets", self.bands.offsets)
+            offsets = row.array("offsets", self.offsets)
             row.add_entries("0", width, f"{values}[{base} + {TILE} * int64({{k}})]", column(f"{offsets}[{{k}}]"))
 
-    def parts(self, first: Rows, last: Rows) -> Iterator[Part]:
-        nothing, tile = np.zeros_like(first), TILE * self.width
-        if self.is_table:
-            yield Part.of(self.values, nothing, nothing + len(self.values), first < last)
+    def parts(self, bounds: Rows) -> Iterator[Part]:
+        first, last, tile = bounds[:-1], bounds[1:], TILE * self.width
+        if self.is_coded:
+            yield Part.of(self.values, bounds, 0, self._values_in_use)
+            yield Part.of(self.codes, bounds, first, last)
         else:
-            yield Part.of(self.values, first // TILE * tile, -(-last // TILE) * tile, first < last)
-        yield Part.of(self.codes, first, last, (first < last) & self.is_table)
-        if not self._is_unrolled:
-            yield Part.of(self.bands.offsets, nothing, nothing + self.width, first < last)
+            yield Part.of(self.values, bounds, first // TILE * tile, -(-last // TILE) * tile)
+        if not self.unrolled:
+            yield Part.of(self.offsets, bounds, 0, int(self.width))
 
-    def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(self._matrix @ vector)
+
+def _table(matrix: SparseMatrix, offsets: Array) -> tuple[Array, Array, int] | None:
+    return distinct_rows(matrix, offsets, matrix.shape[0] // ROWS_PER_DISTINCT_ROW) if matrix.systems == 1 else None
+
+
+def _in_full(matrix: SparseMatrix, offsets: Array) -> tuple[Array, Array, int]:
+    return full_tiles(matrix, offsets), matrix.queue.empty(0, BYTE), 0

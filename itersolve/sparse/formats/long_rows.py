@@ -1,48 +1,82 @@
 """CSR whose few long rows are cut into pieces, so that many threads share them and the other rows need not wait."""
 
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn, Self
 
-from itersolve.compiler.nodes import real_part
+from itersolve.backends.kernel import SetUpKernel
+from itersolve.backends.primitives import Indices, Words, atomic_add, atomic_max, signed
+from itersolve.compiler.bindings import Component, Space, Untraced
+from itersolve.compiler.matrix import RowWriter
 from itersolve.compiler.primitives import Value, named
 from itersolve.compiler.traced import Traced
-from itersolve.sparse.formats.csr import CsrMatrix
-from itersolve.sparse.formats.spans import Entries, Spans
+from itersolve.sparse.formats.csr import whole_rows
+from itersolve.sparse.formats.spans import SpanMatrix, Spans
+from itersolve.sparse.formats.stored import StoredMatrix
+from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.scan import exclusive_scan
+from itersolve.sparse.search import row_of
+from itersolve.support.dtypes import INDEX, real_part
 
 # Splitting costs a stage. It pays if the longest row has more entries than each of these:
 LONG_ROW = 256
 LONG_ROW_IN_MEANS = 16
 LONG_ROW_SHARE = 1e-5  # of all the entries
+
 # A row is then cut if it has more entries than both of these:
 CUT_ROW = 32
 CUT_ROW_IN_MEANS = 4
 PIECE = 128  # the most entries in one
 
-
-def has_long_rows(mean: float, longest: int, rows: int) -> bool:
-    return longest > max(LONG_ROW, LONG_ROW_IN_MEANS * mean, LONG_ROW_SHARE * mean * rows)
+ROWS_CUT, LONGEST_KEPT = range(2)
 
 
-class _Split:
+def has_long_rows(entries: int, longest: int, rows: int) -> bool:
+    return longest > max(LONG_ROW, LONG_ROW_IN_MEANS * entries / max(rows, 1), LONG_ROW_SHARE * entries)
+
+
+class _Cut(NamedTuple):
+    """The part of a split that depends on the pattern alone."""
+
+    short: Spans
+    pieces: Spans
+    join: Spans | _Cut  # row `i` has the range of its pieces
+    space: Space  # of the pieces
+    rows_cut: int
+
+
+def _cut(whole: Spans) -> _Cut:
+    queue, rows = whole.queue, whole.starts.size - 1
+    ends, before, bounds = queue.empty(rows, INDEX), queue.zeros(rows + 1, INDEX), queue.zeros(rows + 1, INDEX)
+    longest_kept, report = max(CUT_ROW, CUT_ROW_IN_MEANS * whole.entries // rows), queue.report(2)
+    queue.run(count_pieces, rows, whole.starts, longest_kept, PIECE, ends, before, bounds, report)
+    rows_cut, longest_kept = queue.read(report).tolist()
+    kept, count = exclusive_scan(queue, before), exclusive_scan(queue, bounds)
+    firsts, lasts = queue.empty(count, INDEX), queue.empty(count, INDEX)
+    queue.run(list_pieces, count, whole.starts, bounds, rows, PIECE, firsts, lasts)
+    short = Spans(whole.starts, ends, queue, kept, longest_kept, before)
+    pieces = Spans(firsts, lasts, queue, whole.entries - kept, min(PIECE, whole.longest), None)
+    join = Spans(bounds, None, queue, count, -(-whole.longest // PIECE), bounds)
+    return _Cut(short, pieces, _cut(join) if has_long_rows(count, join.longest, rows) else join, Space(count), rows_cut)
+
+
+@dataclass(eq=False)
+class _Split(Component):
     """`whole @ v` as `short @ v + join @ (pieces @ v)`, on traced values."""
 
-    def __init__(self, whole: Spans) -> None:
-        starts, ends = whole.starts.astype(np.int64), whole.ends.astype(np.int64)
-        is_cut = ends - starts > max(CUT_ROW, CUT_ROW_IN_MEANS * whole.row_lengths[0])
-        cut = np.flatnonzero(is_cut)
-        counts = -(-(ends[cut] - starts[cut]) // PIECE)
-        owners, bounds = np.repeat(cut, counts), np.zeros(len(starts) + 1, np.int64)
-        bounds[cut + 1] = counts
-        np.cumsum(bounds, out=bounds)  # row i has the pieces from bounds[i] up to bounds[i + 1]
-        firsts = starts[owners] + PIECE * (np.arange(len(owners)) - bounds[owners])
-        lasts = np.minimum(firsts + PIECE, ends[owners])
+    short: SpanMatrix
+    pieces: SpanMatrix
+    join: SpanMatrix | _Split
 
-        name, width, dtype, self.rows_cut = whole.name, whole.shape[1], whole.dtype, len(cut)
-        self.short = Spans(name, width, dtype, starts, np.where(is_cut, starts, ends), whole.entries)
-        self.pieces = Spans(f"{name}_pieces", width, dtype, firsts, lasts, whole.entries)
-        join = Spans(f"{name}_join", len(owners), real_part(dtype), bounds[:-1], bounds[1:], None)
-        self.join: Spans | _Split = _Split(join) if has_long_rows(*join.row_lengths, len(starts)) else join
+    @classmethod
+    def of(cls, whole: SpanMatrix, cut: _Cut) -> Self:
+        entries = whole.values, whole.indices
+        short = SpanMatrix(whole.name, whole.rows, whole.columns, whole.dtype, cut.short, *entries)
+        pieces = SpanMatrix(f"{whole.name}_pieces", cut.space, whole.columns, whole.dtype, cut.pieces, *entries)
+        spans = cut.join if isinstance(cut.join, Spans) else cut.join.short
+        join = SpanMatrix(f"{whole.name}_join", whole.rows, cut.space, real_part(whole.dtype), spans, None, None)
+        return cls(short, pieces, join if isinstance(cut.join, Spans) else cls.of(join, cut.join))
 
     @property
     def nbytes(self) -> int:
@@ -58,26 +92,86 @@ class _Split:
         return self.join.residual(self.short.residual(b, x), rounded) + self.join @ excess
 
 
-class SplitMatrix(CsrMatrix):
-    """The entries stay in CSR's order, so new values go in as usual. A sweep, which has no stage to spare, takes the
-    rows whole."""
+@dataclass(eq=False)
+class SplitMatrix(StoredMatrix):
+    """The entries stay in CSR's order."""
 
-    def __init__(self, name: str, matrix: Any) -> None:
-        super().__init__(name, matrix)
-        entries = Entries(self.values, self._columns)
-        self._split = _Split(Spans(name, self.shape[1], self.dtype, self._starts[:-1], self._starts[1:], entries))
+    split: _Split
+    rows_cut: Untraced[int]
 
-    @property
-    def _format(self) -> str:
-        rows, pieces = self._split.rows_cut, self._split.pieces.shape[0]
-        return f"CSR with {rows:,} long row{'s' * (rows > 1)} in {pieces:,} pieces"
+    @classmethod
+    def suits(cls, matrix: SparseMatrix) -> bool:
+        return has_long_rows(matrix.pattern.entries, matrix.pattern.longest_row, matrix.shape[0])
+
+    @classmethod
+    def of(cls, matrix: SparseMatrix, name: str, rows: Space, columns: Space) -> Self:
+        spans = whole_rows(matrix.pattern)
+        cut = matrix.pattern.derived(_Cut, lambda: _cut(spans))
+        whole = SpanMatrix(name, rows, columns, matrix.dtype, spans, matrix.values, matrix.pattern.columns)
+        return cls(name, rows, columns, matrix.dtype, matrix, _Split.of(whole, cut), cut.rows_cut)
+
+    def __str__(self) -> str:
+        cut = f"{self.rows_cut:,} long row{'s' * (self.rows_cut > 1)} in {self.split.pieces.shape[0]:,} pieces"
+        size = f"{self.source.pattern.entries:,} entries, {self.nbytes:,} bytes"
+        return f"{self.shape[0]:,} × {self.shape[1]:,} in CSR with {cut}, {size}"
 
     @property
     def nbytes(self) -> int:
-        return self._split.nbytes
+        return self.split.nbytes
+
+    @property
+    def row_lengths(self) -> tuple[float, int]:
+        return self.split.short.row_lengths
+
+    def write_row(self, row: RowWriter) -> NoReturn:
+        raise TypeError("only its parts have rows")
 
     def __matmul__(self, vector: Value) -> Value:
-        return self._split @ vector if isinstance(vector, Traced) else self.multiply(vector)
+        return self.split @ vector if isinstance(vector, Traced) else super().__matmul__(vector)
 
     def residual(self, b: Value, x: Value) -> Value:
-        return self._split.residual(b, x) if isinstance(x, Traced) else super().residual(b, x)
+        return self.split.residual(b, x) if isinstance(x, Traced) else super().residual(b, x)
+
+
+@SetUpKernel
+def count_pieces(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    longest_kept: int,
+    piece: int,
+    ends: Indices,
+    kept: Indices,
+    pieces: Indices,
+    report: Words,
+) -> None:
+    longest, rows_cut = 0, 0
+    for row in range(first, end, step):
+        length = signed(starts[row + 1]) - signed(starts[row])
+        if length > longest_kept:
+            pieces[row], length, rows_cut = (length + piece - 1) // piece, 0, rows_cut + 1
+        ends[row], kept[row], longest = starts[row] + length, length, max(longest, length)
+    if rows_cut:
+        atomic_add(report, ROWS_CUT, rows_cut)
+    if longest > report[LONGEST_KEPT]:
+        atomic_max(report, LONGEST_KEPT, longest)
+
+
+@SetUpKernel
+def list_pieces(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    bounds: Indices,
+    rows: int,
+    piece: int,
+    firsts: Indices,
+    lasts: Indices,
+) -> None:
+    row = 0
+    for k in range(first, end, step):
+        row = row_of(bounds, rows, k, row)
+        start = signed(starts[row]) + piece * (k - signed(bounds[row]))
+        firsts[k], lasts[k] = start, min(start + piece, signed(starts[row + 1]))

@@ -1,8 +1,6 @@
 """Runs a plan as one kernel, a slice of time at each launch."""
 
-from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -10,96 +8,129 @@ from itersolve.backends.cuda.engine import CudaEngine, load
 from itersolve.backends.cuda.persistent.grid import Grid, choose_grid
 from itersolve.backends.cuda.persistent.kernel import PARAMETERS, kernel_source, kinds_of_stage, static_shared_bytes
 from itersolve.backends.cuda.persistent.library import barrier_bytes
-from itersolve.backends.cuda.persistent.residence import choose_residents, private_bytes
+from itersolve.backends.cuda.persistent.residence import KnownRanges, choose_residents, matrix_ranges, private_bytes
 from itersolve.backends.cuda.persistent.table import COUNT, TIME, Table, table_words
 from itersolve.backends.cuda.persistent.writer import PersistentWriter
+from itersolve.backends.cuda.queue import GpuQueue
+from itersolve.backends.engine import Emitted, size_of
+from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan
-from itersolve.compiler.stage_writer import StageWriter
+from itersolve.compiler.stage_writer import Source, StageWriter
 from itersolve.compiler.state import LaunchOrder
 from itersolve.compiler.workspace import Workspace
+from itersolve.gpu import copier, kernels
+from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.device import Device
 from itersolve.gpu.launch import Launch
-from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import read_into
 from itersolve.modes.mode import Mode
 from itersolve.modes.persistent import Persistent
 from itersolve.modes.schedule import Schedule
+from itersolve.support.dtypes import INT
 from itersolve.support.profiles import Stopwatch
 
 SLICE_NANOSECONDS = 40_000_000  # short enough for Ctrl-C and a display's watchdog
 _MOST_STATIC_BYTES = 48 << 10  # of shared memory, on every card
 
 
-def write_stages(plan: Plan, grid: Grid, device: Device) -> list[PersistentWriter]:
-    return [PersistentWriter(plan, stage, grid.lanes(stage, device), device.warp_size) for stage in plan.stages]
+class OneKernel(Emitted):
+    def __init__(self, plan: Plan, body: str, lanes: tuple[int | None, ...], device: Device) -> None:
+        stages = zip(plan.stages, lanes, strict=True)
+        writers = [PersistentWriter(plan, stage, own_lanes, device.warp_size) for stage, own_lanes in stages]
+        super().__init__(plan, writers)
+        self.body = plan.phase(body)
+        self.iteration = [writer for writer in writers if writer.stage.phase == self.body]
+        self.kinds, self.table_words = kinds_of_stage(writers, self.body), table_words(writers, self.body)
+        self.source, self.why_not = kernel_source(self.kinds, device), None
+        if len(self.callees) > 1:
+            self.why_not = "A and M are different row functions, and one kernel can call only one"
+        elif (static := static_shared_bytes(writers, device)) > _MOST_STATIC_BYTES:
+            self.why_not = "one of its stages has more sums than fit in shared memory"
+        elif static + 8 * (plan.words + self.table_words) > device.shared_bytes:
+            self.why_not = f"the table of its {len(writers):,} stages does not fit in shared memory"
 
 
-def why_not_persistent(plan: Plan, order: LaunchOrder, device: Device) -> str | None:
-    writers = write_stages(plan, choose_grid(plan.sections[order.body], device), device)
-    if len({writer.callee for writer in writers} - {None}) > 1:
-        return "A and M are different row functions, and one kernel can call only one"
-    if (static := static_shared_bytes(writers, device)) > _MOST_STATIC_BYTES:
-        return "one of its stages has more sums than fit in shared memory"
-    if static + 8 * (plan.words + table_words(writers, plan.phase(order.body))) > device.shared_bytes:
-        return f"the table of its {len(writers):,} stages does not fit in shared memory"
-    return None
+def emit_persistent(plan: Plan, bindings: Bindings, body: str, grid: Grid, device: Device) -> OneKernel:
+    lanes = tuple(grid.lanes(stage, bindings, device) for stage in plan.stages)
+    return plan.derived(("persistent", device, body, lanes), lambda: OneKernel(plan, body, lanes, device))
 
 
 class PersistentEngine(CudaEngine):
-    writers: Sequence[PersistentWriter]
+    emitted: OneKernel
 
-    def __init__(self, plan: Plan, order: LaunchOrder, device: Device) -> None:
-        self._grid, self._body = choose_grid(plan.sections[order.body], device), plan.phase(order.body)
+    def __init__(
+        self, plan: Plan, bindings: Bindings, emitted: OneKernel, order: LaunchOrder, queue: GpuQueue, grid: Grid
+    ) -> None:
+        self._grid, self._body = grid, order.body
         self._stopwatch: Stopwatch | None = None
-        super().__init__(plan, order, device, "persistent")
+        super().__init__(plan, bindings, emitted, order, queue, "persistent")
 
-    def _write_stages(self, plan: Plan) -> list[PersistentWriter]:
-        return write_stages(plan, self._grid, self._gpu)
-
-    def _load_kernels(self) -> dict[Any, int]:
-        caller = max(self.writers, key=lambda writer: writer.callee is not None)
-        self._kernel = load(self._gpu, kernel_source(self.writers, self._body, self._gpu), caller)
-        self._table_words, blocks = table_words(self.writers, self._body), self._grid.blocks
+    def _load_kernels(self) -> dict[Source, int]:
+        emitted, bindings = self.emitted, self.bindings
+        callee = bindings.function(emitted.callees[0]) if emitted.callees else None
+        kernels.prepare_kernels(self._gpu, [*[emitted.source] * (callee is None), copier.SOURCE])
+        self._kernel = load(self._gpu, emitted.source, callee)
+        self._layout, ranges = self._layout_of(bindings, self._grid)
+        self._table = self.plan.derived((emitted, self._layout), lambda: self._make_table(ranges))
+        sums = max(1, *(writer.partial_sums(bindings) for writer in emitted.writers))
         return {
-            "barrier_memory": barrier_bytes(max(1, *(writer.partial_sums for writer in self.writers)), blocks),
-            "report": 8 * self._table_words,
+            "barrier_memory": barrier_bytes(sums, self._grid.blocks),
+            "report": 8 * emitted.table_words,
+            "tables": self._table.nbytes,
         }
 
+    def _layout_of(self, bindings: Bindings, grid: Grid) -> tuple[Hashable, KnownRanges]:
+        """All that the table depends on."""
+        emitted, ranges = self.emitted, matrix_ranges(self.plan.sections[self._body], bindings, grid)
+        arrays = map(bindings.array, emitted.arrays)
+        return (
+            grid.blocks,
+            grid.threads,
+            *(size_of(size, bindings) for size in emitted.sizes),
+            *(bindings.length(copy.buffer.space) for copy in emitted.copies),
+            *(bindings[workspace].size for workspace in emitted.workspaces),
+            *(None if isinstance(array, DeviceArray) else array.size for array in arrays),
+            *((space, bounds.tobytes()) for space, bounds in grid.uneven.items()),
+            *((k, first.tobytes(), last.tobytes()) for own in ranges.values() for k, (first, last) in own.items()),
+        ), ranges
+
+    def _make_table(self, ranges: KnownRanges) -> Table:
+        emitted, bindings, grid, gpu = self.emitted, self.bindings, self._grid, self._gpu
+        room = range(self._table_end, gpu.shared_bytes - self._kernel.attribute("SHARED_SIZE_BYTES"))
+        residents = choose_residents(emitted.iteration, bindings, grid, ranges, room)
+        lanes = {w.stage: grid.lanes_of_blocks(w.stage, bindings, gpu) for w in emitted.kinds if w.lanes is None}
+        return Table(emitted.kinds, emitted.table_words, bindings, grid, lanes, residents)
+
+    @property
+    def _table_end(self) -> int:
+        """In shared memory."""
+        return 8 * (self.plan.words + self.emitted.table_words)
+
+    def _launches_alike(self, bindings: Bindings) -> bool:
+        grid = choose_grid(self.plan.sections[self._body], bindings, self._gpu)
+        same_source = emit_persistent(self.plan, bindings, self._body, grid, self._gpu) is self.emitted
+        return same_source and self._layout_of(bindings, grid)[0] == self._layout
+
     def bytes_of(self, workspace: Workspace) -> int:
-        return self._grid.blocks * private_bytes(workspace, self._grid)
+        return self._grid.blocks * private_bytes(workspace, self.bindings, self._grid)
 
     def _build_mode(self, schedule: Schedule) -> Mode:
-        self._schedule, self._table_memory = schedule, self.held.enter_context(ExitStack())
-        self._write_table()
+        self._schedule = schedule
+        self.stream.upload(self.address_of("tables"), self._table.packed(self.address_of))
         return self._new_mode(report=0)
-
-    def _after_adopting(self, old_writers: Sequence[StageWriter]) -> None:
-        self._write_table()  # a block's part of a matrix may have moved
-        self._mode = self._running = self._new_mode(report=0)
-
-    def _write_table(self) -> None:
-        start = 8 * (self.plan.words + self._table_words)
-        end = self._gpu.shared_bytes - self._kernel.attribute("SHARED_SIZE_BYTES")
-        iteration = [writer for writer in self.writers if writer.stage.phase == self._body]
-        self._residents = choose_residents(iteration, self._grid, start, end)
-        self._shared_bytes = max((part.offset + part.nbytes for part in self._residents), default=start)
-        self._table = Table(self._grid, self._table_words, self.address_of)
-        self._table.fill(self.writers, kinds_of_stage(self.writers, self._body), self._residents)
-        memory = DeviceMemory.holding(self.stream, self._table.packed())
-        self._table_memory.close()  # only now, so that a full card leaves no launch pointing at freed memory
-        self._addresses["tables"] = self._table_memory.enter_context(memory).address
 
     def _new_mode(self, report: int) -> Mode:
         values = {name: self.address_of(name) for name in ("tables", "scalars", "flag", "barrier_memory")} | {
-            "table_words": self._table_words,
+            "table_words": self.emitted.table_words,
             "scalar_words": self.plan.words,
             "mirror": self._mirror.address,
-            "body": self._body,
+            "body": self.emitted.body,
             "slice_length": SLICE_NANOSECONDS,
             "report": report,
         }
         grid, block, arguments = (self._grid.blocks, 1, 1), (self._grid.threads, 1, 1), [values[n] for n in PARAMETERS]
-        launch = Launch("the persistent kernel", self._kernel, grid, block, arguments, self._shared_bytes)
+        shared_bytes = max((part.offset + part.nbytes for part in self._table.residents), default=self._table_end)
+        launch = Launch("the persistent kernel", self._kernel, grid, block, arguments, shared_bytes)
         launch.check_fit()
         return Persistent(self._schedule, self.stream, launch, self._read_report if report else None)
 
@@ -109,7 +140,7 @@ class PersistentEngine(CudaEngine):
 
     def _read_report(self) -> None:
         assert self._stopwatch is not None
-        read_into(self.stream, self.address_of("report"), np.dtype(np.int64), words := self._table.words[0].copy())
+        read_into(self.stream, self.address_of("report"), INT, words := np.empty(self.emitted.table_words, INT))
         for stage, at in self._table.places.items():
             self._stopwatch.add(stage, stage.name, 1e-9 * int(words[at + TIME]), int(words[at + COUNT]))
 
@@ -117,6 +148,9 @@ class PersistentEngine(CudaEngine):
         """The kernel writes them to the host itself."""
 
     def describe_launch(self, writer: StageWriter) -> str:
-        uses = (name for part in self._residents for stage, name in part.uses if stage is writer.stage)
-        resident = ", ".join(uses)
-        return self._describe(*self._grid, writer.lanes) + f"; in shared memory: {resident}" * bool(resident)
+        assert isinstance(writer, PersistentWriter)
+        stage, grid = writer.stage, self._grid
+        resident = ", ".join(name for part in self._table.residents for user, name in part.uses if user is stage)
+        balanced = ", rows shared out by their entries" * (stage.space in grid.uneven)
+        threads = self._describe(grid.blocks, grid.threads, writer.lanes or 1)
+        return threads + balanced + f"; in shared memory: {resident}" * bool(resident)

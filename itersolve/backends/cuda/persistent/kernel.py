@@ -7,10 +7,10 @@ from itersolve.backends.cuda.persistent.grid import most_threads
 from itersolve.backends.cuda.persistent.library import ARRIVALS, GENERATION, LIBRARY
 from itersolve.backends.cuda.persistent.table import COUNT, HEADER, KIND, MOVE_WORDS, NEXT, TIME
 from itersolve.backends.cuda.persistent.writer import STAGE_PARAMETERS, PersistentWriter, padded
-from itersolve.compiler.nodes import INT
 from itersolve.compiler.plan import PHASE_WORD
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import KernelSource
+from itersolve.support.dtypes import INT
 
 PARAMETERS = (
     "tables",  # of all blocks, packed
@@ -90,10 +90,12 @@ def persistent({", ".join(PARAMETERS)}):
 """
 
 
-def kinds_of_stage(writers: Sequence[PersistentWriter], body: int) -> dict[str, int]:
-    """Numbers each different source. Those of an iteration come first, and are found soonest."""
-    ordered = sorted(writers, key=lambda writer: writer.stage.phase != body)
-    return {source: kind for kind, source in enumerate(dict.fromkeys(writer.definition("stage") for writer in ordered))}
+def kinds_of_stage(writers: Sequence[PersistentWriter], body: int) -> dict[PersistentWriter, int]:
+    """Stages with the same source share a number. Those of an iteration come first, and are found soonest."""
+    sources = {writer: writer.definition("stage") for writer in writers}
+    ordered = dict.fromkeys(sources[writer] for writer in sorted(writers, key=lambda w: w.stage.phase != body))
+    numbers = {source: kind for kind, source in enumerate(ordered)}
+    return {writer: numbers[source] for writer, source in sources.items()}
 
 
 def _most_sums(writers: Sequence[PersistentWriter]) -> int:
@@ -105,10 +107,12 @@ def static_shared_bytes(writers: Sequence[PersistentWriter], device: Device) -> 
     return 8 * (_most_sums(writers) * (1 + device.warp_size) + 2)
 
 
-def kernel_source(writers: Sequence[PersistentWriter], body: int, device: Device) -> KernelSource:
-    kinds = kinds_of_stage(writers, body)
-    functions = [source.replace("def stage(", f"@jit\ndef stage{kind}(") for source, kind in kinds.items()]
-    calls = "\n".join(f"{'elif' if k else 'if'} kind == {k}:\n    stage{k}({STAGE_PARAMETERS})" for k in kinds.values())
+def kernel_source(kinds: dict[PersistentWriter, int], device: Device) -> KernelSource:
+    writers, examples = list(kinds), {kind: writer for writer, kind in kinds.items()}
+    functions = [f"@jit\n{examples[kind].definition(f'stage{kind}')}" for kind in sorted(examples)]
+    calls = "\n".join(
+        f"{'elif' if k else 'if'} kind == {k}:\n    stage{k}({STAGE_PARAMETERS})" for k in sorted(examples)
+    )
     sums = _most_sums(writers)
     kernel = _TEXT.format(
         warp=device.warp_size, sums=sums, parts=sums * device.warp_size, calls=textwrap.indent(calls, " " * 12)

@@ -6,16 +6,18 @@ header, the block's range of rows, and its arguments.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.cuda.persistent.grid import Grid
 from itersolve.backends.cuda.persistent.residence import Resident, private_bytes
-from itersolve.backends.cuda.persistent.writer import PersistentWriter
+from itersolve.backends.cuda.persistent.writer import LANE_BITS, PersistentWriter
+from itersolve.backends.engine import size_of
+from itersolve.compiler.bindings import Bindings
+from itersolve.compiler.matrix import Rows
 from itersolve.compiler.plan import Stage
-from itersolve.compiler.stage_writer import Parameter
+from itersolve.compiler.stage_writer import Parameter, Source
 from itersolve.compiler.workspace import Basis, Workspace
 
 KIND, NEXT, COUNT, TIME = range(4)
@@ -30,49 +32,78 @@ def table_words(writers: Sequence[PersistentWriter], body: int) -> int:
 
 
 class Table:
-    def __init__(self, grid: Grid, words: int, address_of: Callable[[Any], int]) -> None:
-        self._grid, self._address_of = grid, address_of
-        self.words = np.zeros((grid.blocks + 1, words), np.int64)  # the last row marks addresses in shared memory
-        self.places: dict[Stage, int] = {}
-        self._filled = 0
+    """It lacks the addresses in device memory, so it serves every solve of the same sizes."""
 
-    def fill(self, writers: Sequence[PersistentWriter], kinds: dict[str, int], residents: list[Resident]) -> None:
-        self._filled = 1 + writers[-1].stage.phase
+    def __init__(
+        self,
+        kinds: dict[PersistentWriter, int],
+        words: int,
+        bindings: Bindings,
+        grid: Grid,
+        lanes: dict[Stage, Rows],
+        residents: list[Resident],
+    ) -> None:
+        self.residents, self.places = residents, dict[Stage, int]()
+        self._addressed: dict[int, Source] = {}  # the words to which an address must be added
+        self._words = np.zeros((words, grid.blocks), np.int64)
+        self._in_shared = np.zeros(words, np.int64)
+        self._filled = 1 + max(writer.stage.phase for writer in kinds)
         homes, link = {use: part for part in residents for use in part.uses}, 0
-        for writer in writers:
-            stage = writer.stage
-            self.words[:-1, stage.phase if stage.number == 1 else link] = self.places[stage] = self._filled
+        for writer, kind in kinds.items():
+            stage, bounds = writer.stage, grid.bounds(writer.stage.space, bindings)
+            self._words[stage.phase if stage.number == 1 else link] = self.places[stage] = self._filled
             link = self._filled + NEXT
-            self._append(kinds[writer.definition("stage")], 0, 0, 0, *self._grid.rows(stage.length))
+            self._append(kind, 0, 0, 0, bounds[:-1], bounds[1:])
             for parameter in writer.arguments:
-                self._append_argument(stage, parameter, homes.get((stage, parameter.name)))
-        self.words[:-1, 0] = self._filled
+                if parameter.is_pointer:
+                    self._append_pointer(parameter, homes.get((stage, parameter.name)), bindings, grid)
+                elif parameter.source == LANE_BITS:
+                    self._append(np.log2(lanes[stage]).astype(np.int64))
+                elif parameter.name == "n":
+                    self._append(grid.share(stage.space, bindings))
+                else:
+                    self._append(size_of(parameter.source, bindings))
+        self._words[0] = self._filled
         for part in residents:
+            self._addressed[self._filled], self._in_shared[self._filled + 1] = part.source, True
             nbytes = part.last - part.first
-            self._append(self._address_of(part.source) + part.first)
-            self._append(part.offset, in_shared=True)
-            self._append(nbytes, nbytes * part.written)
+            self._append(part.first, part.offset, nbytes, nbytes * part.written)
+        self._packed = self._pack()
+        del self._words
 
-    def packed(self) -> NDArray[np.int64]:
-        """The first block's table; the marks; for each word, where the other blocks' differences begin; and those."""
-        first, marks = self.words[0], self.words[-1]
-        differences, which = np.unique((self.words[:-1] - first).T, axis=0, return_inverse=True)
-        return np.concatenate([first, marks, 3 * len(first) + self._grid.blocks * which.ravel(), differences.ravel()])
+    def packed(self, address_of: Callable[[Source], int]) -> NDArray[np.int64]:
+        packed = self._packed.copy()
+        packed[list(self._addressed)] += list(map(address_of, self._addressed.values()))
+        return packed
 
-    def _append_argument(self, stage: Stage, parameter: Parameter, home: Resident | None) -> None:
-        """A pointer is moved so that the stage can index it as if all of the array were there."""
-        source, grid = parameter.source, self._grid
-        if isinstance(source, int):
-            self._append(grid.share(stage.length) if parameter.name == "n" else source)
-            return
-        address: Any = self._address_of(source) if home is None else home.offset - home.first
+    @property
+    def nbytes(self) -> int:
+        return self._packed.nbytes
+
+    def _pack(self) -> NDArray[np.int64]:
+        """The first block's table; marks for addresses in shared memory; for each word, where the other blocks'
+        differences begin; and those."""
+        (words, blocks), first = self._words.shape, self._words[:, 0]
+        differences: dict[bytes, int] = {}
+        which = [differences.setdefault(row.tobytes(), len(differences)) for row in self._words - first[:, None]]
+        starts = 3 * words + blocks * np.array(which, np.int64)
+        return np.concatenate([first, self._in_shared, starts, np.frombuffer(b"".join(differences), np.int64)])
+
+    def _append_pointer(self, parameter: Parameter, home: Resident | None, bindings: Bindings, grid: Grid) -> None:
+        """It is moved so that the stage can index it as if all of the array were there."""
+        source = parameter.source
+        offset: Rows | int = 0
+        if home is None:
+            self._addressed[self._filled] = source
+        else:
+            self._in_shared[self._filled], offset = True, home.offset - home.first
         if isinstance(source, Workspace):
-            address = address + private_bytes(source, grid) * np.arange(grid.blocks)
+            offset = offset + private_bytes(source, bindings, grid) * np.arange(grid.blocks)
         if isinstance(source, Basis):
-            address = address - grid.rows(source.length)[0] * source.dtype.itemsize
-        self._append(address, in_shared=home is not None)
+            offset = offset - grid.bounds(source.space, bindings)[:-1] * source.dtype.itemsize
+        self._append(offset)
 
-    def _append(self, *columns: Any, in_shared: bool = False) -> None:
-        for column in columns:
-            self.words[:-1, self._filled], self.words[-1, self._filled] = column, in_shared
+    def _append(self, *words: Rows | int) -> None:
+        for word in words:
+            self._words[self._filled] = word
             self._filled += 1

@@ -1,15 +1,18 @@
 """Writes a stage as a device function, which each block of the persistent kernel runs on its own range of rows."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from itersolve.backends.cuda.writer import RowsWriter
 from itersolve.compiler.expressions import literal
-from itersolve.compiler.nodes import REAL, Node
+from itersolve.compiler.nodes import Node
 from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.stage_writer import Parameter, function, indent, unpacked
 from itersolve.compiler.workspace import Workspace
+from itersolve.support.dtypes import INDEX, REAL
 
 STAGE_PARAMETERS = "arguments, integers, reals, sums, parts, barrier"
+LANE_BITS = "lane_bits"  # the parameter of a stage whose blocks each have their own number of lanes
 
 
 def padded(sums: int) -> int:
@@ -23,11 +26,14 @@ class PersistentWriter(RowsWriter):
     last_row = "last_row"
     loads_early = False  # shared memory is quick, and a thread past the end would race with the last row's owner
 
-    def __init__(self, plan: Plan, stage: Stage, lanes: int, warp_size: int) -> None:
+    def __init__(self, plan: Plan, stage: Stage, lanes: int | None, warp_size: int) -> None:
         self._warp_size = warp_size
         super().__init__(plan, stage, lanes)
+        if lanes is None:
+            self.parameters.append(Parameter(LANE_BITS, INDEX, LANE_BITS, is_pointer=False))
+            self.setup.append("lanes = int64(1) << int64(lane_bits)")
 
-    @property
+    @cached_property
     def arguments(self) -> list[Parameter]:
         """What follows the block's range of rows in its table."""
         return [parameter for parameter in self.parameters if parameter.name not in ("phase", "integers", "reals")]
@@ -62,12 +68,11 @@ class PersistentWriter(RowsWriter):
             yield f"give_sums(parts, {first}, {terms[0]}, {lanes})"
 
     def _first_and_stride(self) -> tuple[str, str]:
-        return "first_row", f"cuda.blockDim.x >> {self.lanes.bit_length() - 1}"
+        return "first_row", f"cuda.blockDim.x >> {self._lane_bits}"
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
         totals = self.add_parameter(coefficients.name, REAL, coefficients)
         parts, zero = coefficients.dtype.itemsize // 8, literal(0, coefficients.dtype)
-        self.partial_sums = coefficients.nbytes // 8
         self.after_rows.append(
             f"dots_of_rows({totals}, {parts}, {basis}, n, {vector}, {count}, (first_row, last_row), barrier, {zero})"
         )

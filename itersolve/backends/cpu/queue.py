@@ -1,0 +1,103 @@
+"""Set-up on the CPU."""
+
+import ctypes
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from itersolve.backends.cpu import native
+from itersolve.backends.cpu.layout import EPILOGUE
+from itersolve.backends.cpu.processors import thread_limit
+from itersolve.backends.cpu.rounds import Job, RoundTable
+from itersolve.backends.kernel import Argument, Reinterpreted, SetUpKernel, Types, types_of
+from itersolve.backends.queue import Queue
+from itersolve.gpu.arrays import DeviceArray, Vector
+from itersolve.gpu.memory import Array, on_host
+from itersolve.gpu.transfer import to_host
+from itersolve.support.dtypes import INT, DType, HostArray
+from itersolve.support.handles import Cancellation
+
+CHUNK_ITEMS = 1 << 16  # a kernel of one chunk runs on the caller's thread
+_BYTES_PER_ITEM = 16  # roughly, so that Python gets to see Ctrl-C often enough
+
+_HEADING = """\
+from __future__ import annotations
+from itersolve.backends.cpu.intrinsics import SET_UP
+globals().update(SET_UP, signed=int64)
+"""
+
+
+class CpuQueue(Queue):
+    def empty(self, size: int, dtype: DType) -> Array:
+        return np.empty(size, dtype)
+
+    def zeros(self, size: int, dtype: DType) -> Array:
+        return np.zeros(size, dtype)
+
+    def report(self, words: int) -> Array:
+        return np.zeros(words, INT)
+
+    def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
+        host = to_host(given) if isinstance(given, DeviceArray) else on_host(given)
+        with np.errstate(over="ignore"):  # the check for infinite entries reports it
+            if borrow or host is not given:
+                return np.require(host, dtype, ("C", "A")).reshape(-1)
+            return np.array(host, dtype, order="C").reshape(-1)
+
+    def own(self, array: Array) -> Array:
+        return array if on_host(array).flags.owndata else on_host(array).copy()
+
+    def read(self, array: Array) -> HostArray:
+        return on_host(array)
+
+    def run(self, kernel: SetUpKernel, items: int, *arguments: Argument) -> None:
+        if not items:
+            return
+        function = _load(kernel, types_of(arguments))
+        table = np.array([items, CHUNK_ITEMS, *map(_word, arguments)], INT)
+        if (chunks := -(-items // CHUNK_ITEMS)) == 1:
+            _with_chunk(function)(table.ctypes.data, 0)
+        else:
+            job = Job(function, table, chunks, _BYTES_PER_ITEM * items, min(thread_limit(), chunks))
+            RoundTable([[job]], np.ones(1, INT)).run_job(job, Cancellation())
+
+    def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+        _prepare(kernels, values)
+
+
+HOST = CpuQueue()
+
+
+def _word(argument: Argument) -> int:
+    if isinstance(argument, int):
+        return argument
+    return on_host(argument.array if isinstance(argument, Reinterpreted) else argument).ctypes.data
+
+
+def _source(kernel: SetUpKernel, types: Types) -> tuple[str, str]:
+    """The function's name and text. Like a stage, it takes a table of words and a chunk."""
+    given = (f"table[{k}]" if kind is None else f"pointer(table[{k}], {kind.name})" for k, kind in enumerate(types, 2))
+    entry = f"""
+def set_up(table, chunk: int):
+    if chunk != {EPILOGUE}:
+        first = chunk * table[1]
+        {kernel.name}(first, min(first + table[1], table[0]), 1, {", ".join(given)})
+"""
+    return "set_up", _HEADING + kernel.text + entry
+
+
+@cache
+def _prepare(kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+    sources = [_source(kernel, kernel.usual_types(values)) for kernel in kernels]
+    native.prepare_functions([*sources, *native.runtime_functions("lead")])
+
+
+@cache
+def _load(kernel: SetUpKernel, types: Types) -> native.NativeFunction:
+    return native.load_function(*_source(kernel, types))
+
+
+@cache
+def _with_chunk(function: native.NativeFunction) -> Callable[[int, int], None]:
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)(function.address)

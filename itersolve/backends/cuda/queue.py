@@ -1,0 +1,154 @@
+"""Set-up on a GPU, on the stream that the solver's kernels run on too."""
+
+import weakref
+from collections.abc import Sequence
+from functools import cache
+from math import inf, prod, sqrt
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from itersolve.backends.kernel import Argument, Reinterpreted, SetUpKernel, Types, types_of
+from itersolve.backends.queue import Queue
+from itersolve.gpu import copier
+from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
+from itersolve.gpu.device import Device
+from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, prepare_kernels
+from itersolve.gpu.launch import Launch
+from itersolve.gpu.memory import Array, DeviceMemory, GpuArray
+from itersolve.gpu.signatures import Pointer, View
+from itersolve.gpu.stream import Stream
+from itersolve.gpu.transfer import copy_in, copy_view, to_host
+from itersolve.support.dtypes import INT, DType, HostArray
+from itersolve.support.interrupts import uninterrupted
+
+_BLOCK = 256
+_MOST_ITEMS_PER_THREAD = 16  # they share the search for their first row
+_REPORT_WORDS = 2048
+
+
+def _build(target: Any) -> dict[str, Any]:
+    own = {"cuda": target.cuda, "jit": target.jit, "signed": np.int64, "inf": inf, "sqrt": sqrt}
+    return own | dict(target.SET_UP)
+
+
+LIBRARY = Library(_build, (Path(__file__), Path(__file__).parents[2] / "support" / "atomics.py"))
+
+
+class GpuQueue(Queue):
+    gpu: Device
+
+    def __init__(self, gpu: Device) -> None:
+        self.gpu, self._context = gpu, gpu.context
+        self._memory = weakref.WeakSet[DeviceMemory]()
+        self._report: Array | None = None
+        with self._context:
+            self.stream = Stream(gpu)
+
+    def empty(self, size: int, dtype: DType) -> GpuArray:
+        with self._context:
+            memory = DeviceMemory(self.stream, size * dtype.itemsize)
+        self._memory.add(memory)
+        return GpuArray(self.stream, memory, memory.address, size, dtype)
+
+    def zeros(self, size: int, dtype: DType) -> GpuArray:
+        array = self.empty(size, dtype)
+        with self._context:
+            self.stream.zero(array.address, array.nbytes)
+        return array
+
+    def report(self, words: int) -> Array:
+        if words > _REPORT_WORDS:
+            return self.zeros(words, INT)
+        whole = self._report = self._report or self.empty(_REPORT_WORDS, INT)
+        assert isinstance(whole, GpuArray)
+        with self._context:
+            self.stream.zero(whole.address, 8 * words)
+        return GpuArray(self.stream, whole, whole.address, words, INT)
+
+    def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
+        size = prod(given.shape)
+        if isinstance(given, DeviceArray) and given.device_index not in (None, self.gpu.index):
+            given = to_host(given)
+        if borrow and size and not isinstance(given, np.ndarray) and given.dtype == dtype:
+            if isinstance(given, GpuArray):
+                return given
+            if given.view.layout == "C":
+                return GpuArray(self.stream, given, given.view.address, size, dtype)
+        array = self.empty(size, dtype)
+        with self._context, np.errstate(over="ignore"):  # the check for infinite entries reports it
+            if isinstance(given, GpuArray):
+                views = (View.compact(each.address, each.shape, each.dtype) for each in (array, given))
+                copy_view(self.stream, *views)
+            else:
+                copy_in(self.stream, array.address, dtype, given)
+        return array
+
+    def own(self, array: Array) -> Array:
+        return array if isinstance(array, GpuArray) and array.can_move else self.take(array, array.dtype)
+
+    def read(self, array: Array) -> HostArray:
+        return array.read() if isinstance(array, GpuArray) else array
+
+    def run(self, kernel: SetUpKernel, items: int, *arguments: Argument) -> None:
+        if not items:
+            return
+        gpu, block = self.gpu, min(_BLOCK, self.gpu.largest_block)
+        each = max(1, min(items // gpu.resident_threads, _MOST_ITEMS_PER_THREAD))
+        words = [items, each * gpu.warp_size, *map(_word, arguments)]
+        with self._context:
+            loaded = _load(gpu, kernel, types_of(arguments))
+            Launch(kernel.name, loaded, (-(-items // (each * block)), 1, 1), (block, 1, 1), words).enqueue(self.stream)
+
+    def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+        _prepare(self.gpu, kernels, values)
+
+    def follow(self, vectors: Sequence[Vector], stream: int | None = None) -> None:
+        arrays = [vector for vector in vectors if isinstance(vector, DeviceArray)]
+        with self._context:
+            wait_for_producers(self.stream, arrays, stream)
+
+    def wait(self) -> None:
+        with self._context:
+            self.stream.wait("setting up")
+
+    @uninterrupted()
+    def close(self) -> None:
+        for memory in list(self._memory):
+            memory.close()
+        self.stream.close()
+
+
+def _word(argument: Argument) -> int:
+    if isinstance(argument, int):
+        return argument
+    array = argument.array if isinstance(argument, Reinterpreted) else argument
+    assert isinstance(array, GpuArray)
+    return array.address
+
+
+def kernel_source(kernel: SetUpKernel, types: Types, warp_size: int) -> KernelSource:
+    """Each warp takes `span` consecutive items."""
+    names = ", ".join(f"a{k}" for k in range(len(types)))
+    entry = f"""
+def {kernel.name}_kernel(items, span, {names}):
+    thread = signed(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
+    start = (thread >> {warp_size.bit_length() - 1}) * span
+    {kernel.name}(start + (thread & {warp_size - 1}), min(start + span, items), {warp_size}, {names})
+"""
+    signature = (INT, INT, *(INT if kind is None else Pointer(kind) for kind in types))
+    text = f"from __future__ import annotations\n{kernel.text}{entry}"
+    return KernelSource(f"{kernel.name}_kernel", text, signature, LIBRARY)
+
+
+@cache
+def _prepare(gpu: Device, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+    sources = [kernel_source(kernel, kernel.usual_types(values), gpu.warp_size) for kernel in kernels]
+    with gpu.context:
+        prepare_kernels(gpu, [*sources, copier.SOURCE])
+
+
+@cache
+def _load(gpu: Device, kernel: SetUpKernel, types: Types) -> Kernel:
+    return load_kernel(gpu, kernel_source(kernel, types, gpu.warp_size))

@@ -1,0 +1,54 @@
+"""Where a solver's arrays live, and its set-up kernels run in order."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from itersolve.backends.kernel import Argument, SetUpKernel
+from itersolve.gpu.arrays import Vector
+from itersolve.gpu.device import Device
+from itersolve.gpu.memory import Array
+from itersolve.support.dtypes import DType, HostArray
+
+
+class Queue(ABC):
+    """Its arrays are flat. Once one has been filled it never changes, so matrices and plans may share it."""
+
+    gpu: Device | None = None
+
+    @abstractmethod
+    def empty(self, size: int, dtype: DType) -> Array: ...
+
+    @abstractmethod
+    def zeros(self, size: int, dtype: DType) -> Array: ...
+
+    @abstractmethod
+    def report(self, words: int) -> Array:
+        """Zeroed words for a kernel's findings. Read them before asking for others, which may be the same."""
+
+    @abstractmethod
+    def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
+        """The entries of any array, in that type and in C order. With `borrow`, it may be the same memory."""
+
+    @abstractmethod
+    def own(self, array: Array) -> Array:
+        """Itself, or a copy if it is borrowed."""
+
+    @abstractmethod
+    def read(self, array: Array) -> HostArray:
+        """Waits for it. The result may be the array itself."""
+
+    @abstractmethod
+    def run(self, kernel: SetUpKernel, items: int, *arguments: Argument) -> None: ...
+
+    @abstractmethod
+    def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+        """Compiles those that are missing side by side, for a matrix of that type."""
+
+    def follow(self, vectors: Sequence[Vector], stream: int | None = None) -> None:  # noqa: B027 - the CPU waits as it reads
+        """Puts later work after that which makes the vectors, and after the caller's stream."""
+
+    def wait(self) -> None:  # noqa: B027 - as above
+        """Afterwards, the caller may change the arrays that were taken."""
+
+    def close(self) -> None:  # noqa: B027 - NumPy frees the CPU's arrays
+        """Frees its arrays."""

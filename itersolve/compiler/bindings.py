@@ -1,0 +1,162 @@
+"""How a plan names its data.
+
+Matrices, preconditioners and workspaces are *components*: trees whose leaves are arrays, sizes and spaces. Walking one
+gives a signature, which holds no data and no size, and a numbered list of what was left out. A plan is made from the
+component's *outline*, a copy with numbers for leaves. So it serves every component of that signature, and cannot hold
+one matrix's data for another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.memory import Array, GpuArray
+from itersolve.support.dtypes import DType
+
+T = TypeVar("T")
+
+
+class Space:
+    """The index set of a vector. Two vectors can be combined if they have the same one, whatever its size."""
+
+    number: int  # only in an outline, which has no size
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
+class Size(int):
+    """An integer that kernels take as an argument, so that another value needs no other plan."""
+
+
+class External(NamedTuple):
+    """A user's function. The plan only notes that there is one."""
+
+    function: Callable[..., object]
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    """Stands for an array, a size or a function in an outline."""
+
+    name: str
+    number: int
+    dtype: DType | None = None  # of an array
+    is_scalar: bool = False
+
+
+class Component:
+    """A dataclass that can be traced. A field that is no leaf, tuple or component is part of the signature."""
+
+    @property
+    def number(self) -> int:
+        """Of an outline."""
+        return cast(int, vars(self)["number"])
+
+
+# A field that an outline lacks, so that neither a plan nor its source can depend on it.
+Untraced = Annotated[T, "Untraced"]
+
+_field_names: dict[type, tuple[str, ...]] = {}
+
+
+def _traced_fields(kind: type) -> tuple[str, ...]:
+    if kind not in _field_names:  # an annotation may be a string, in which the word stands too
+        _field_names[kind] = tuple(entry.name for entry in fields(kind) if "Untraced" not in str(entry.type))
+    return _field_names[kind]
+
+
+_ARRAYS = (np.ndarray, GpuArray, DeviceArray)
+
+
+class Bindings:
+    """The data of one component, by the numbers that its outline has in their place."""
+
+    def __init__(self, root: Component | None = None) -> None:
+        self.values: list[Any] = []
+        self._numbers: dict[int, int] = {}  # by identity, so that a plan knows what is shared
+        self._signature: list[object] = []
+        self._outlines: dict[int, Any] = {}
+        self._parts: dict[int, list[Any]] = {}  # of each component: its fields, with a _Numbered for each leaf
+        if root is not None:
+            self._walk(root)
+
+    @property
+    def signature(self) -> Hashable:
+        return tuple(self._signature)
+
+    def __getitem__(self, outline: T) -> T:
+        """The component or the space that an outline stands for."""
+        return cast(T, self.values[cast(Component, outline).number])
+
+    def array(self, given: Input) -> Array | DeviceArray:
+        return cast(Array | DeviceArray, self.values[given.number])
+
+    def function(self, given: Input | None) -> Callable[..., object] | None:
+        return None if given is None else cast(External, self.values[given.number]).function
+
+    def length(self, space: Space | None) -> int:
+        """0 for none."""
+        return 0 if space is None else cast(Space, self.values[space.number]).size
+
+    def number_of(self, value: object) -> int:
+        return self._numbers[id(value)]
+
+    def outline(self, value: T, name: str = "given") -> T:
+        """Takes in what it has not met yet, such as an array that a user's method has made. An outline is its own."""
+        if isinstance(value, Input) or (isinstance(value, Component | Space) and "number" in vars(value)):
+            return value
+        known = self._numbers.get(id(value))
+        return cast(T, self._outline_of(self._walk(value) if known is None else _Numbered(known), name))
+
+    def space_of_size(self, size: int) -> Space:
+        """For a bare array in a user's method, which has only a length."""
+        spaces = (value for value in self.values if isinstance(value, Space) and value.size == size)
+        return self.outline(next(spaces, None) or Space(size))
+
+    def _walk(self, value: Any) -> Any:
+        kind, signature = type(value), self._signature
+        if kind is tuple:
+            signature.append(len(value))
+            return tuple([self._walk(part) for part in value])
+        if kind is not Size and kind is not External and not isinstance(value, (Component, Space, *_ARRAYS)):
+            signature.append((kind, value))
+            return value
+        identity = id(value.function if kind is External else value)
+        if kind is not Size and identity in self._numbers:
+            signature.append(("again", self._numbers[identity]))
+            return _Numbered(self._numbers[identity])
+        self._numbers[identity] = number = len(self.values)
+        self.values.append(value)
+        signature.append((value.dtype, not value.shape) if isinstance(value, _ARRAYS) else kind)
+        if isinstance(value, Component):
+            self._parts[number] = [self._walk(getattr(value, name)) for name in _traced_fields(kind)]
+        return _Numbered(number)
+
+    def _outline_of(self, part: Any, name: str) -> Any:
+        if type(part) is tuple:
+            return tuple(self._outline_of(each, name) for each in part)
+        if type(part) is not _Numbered:
+            return part
+        number, value = int(part), self.values[part]
+        if number not in self._outlines:
+            if isinstance(value, Component | Space):
+                self._outlines[number] = outline = object.__new__(type(value))
+                vars(outline)["number"] = number
+                if isinstance(value, Component):
+                    for own_name, own in zip(_traced_fields(type(value)), self._parts[number], strict=True):
+                        vars(outline)[own_name] = self._outline_of(own, own_name)
+            elif isinstance(value, _ARRAYS):
+                self._outlines[number] = Input(name, number, value.dtype, not value.shape)
+            else:
+                self._outlines[number] = Input(name, number)
+        return self._outlines[number]
+
+
+class _Numbered(int):
+    """Marks a leaf's or a component's place among a component's fields."""

@@ -1,0 +1,17 @@
+"""The set-up kernels of a default solve, so that a first call can compile them side by side."""
+
+from itersolve.backends.kernel import SetUpKernel
+from itersolve.sparse import diagonal, distinct_rows, matrix, pattern, symmetry, tiles
+from itersolve.sparse.formats import spans
+
+_ANY = (matrix.find_non_finite, diagonal.measure_diagonal, diagonal.invert_diagonal, symmetry.find_asymmetry)
+_SPARSE = (
+    *_ANY,
+    *(pattern.check_starts, pattern.check_columns, pattern.list_diagonals),
+    *(distinct_rows.hash_rows, distinct_rows.write_distinct_rows, distinct_rows.assign_codes, tiles.fill_tiles),
+)
+_SPARSE_ON_GPU = (*_SPARSE, spans.look_up)
+
+
+def usual_kernels(is_dense: bool, on_gpu: bool) -> tuple[SetUpKernel, ...]:
+    return _ANY if is_dense else _SPARSE_ON_GPU if on_gpu else _SPARSE
