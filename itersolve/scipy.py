@@ -6,6 +6,7 @@ import numbers
 import sys
 import warnings
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -13,20 +14,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.compiler.bindings import Space
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.libraries import dtype_held
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.methods import GMRES
 from itersolve.operators.function import Operator, as_operator
+from itersolve.operators.given import linear_operator
 from itersolve.preconditioners.preconditioner import Preconditioner
 from itersolve.result import Result, Status
 from itersolve.solving.request import Progress
 from itersolve.solving.solver import Solver
+from itersolve.solving.target import choose_target, where_the_data_is
 from itersolve.solving.vectors import as_given, new_solution
 from itersolve.sparse.importing import checked_matrix
 from itersolve.sparse.inputs import checked_array, checked_vector
-from itersolve.sparse.matrix import SparseMatrix
-from itersolve.sparse.symmetry import classify
+from itersolve.sparse.raw import raw_matrix
 from itersolve.support.checks import check_integer, check_name, check_real
 
 __all__ = ["bicgstab", "cg", "gmres", "minres"]
@@ -185,8 +188,6 @@ class _Problem:
         M, x0 = self.M, self.x0
         # In SciPy, A and b alone decide the precision.
         if all(getattr(given, "dtype", None) in (np.float32, np.complex64) for given in (self.A, self._b_view)):
-            if hasattr(M, "nnz"):  # astype would trust its indices, and sort them in place
-                M = checked_matrix(M, "M")
             M, x0 = _in_single_precision(M), _in_single_precision(x0)
         options: dict[str, Any] = {"method": method, "M": M, "x0": x0, "maxiter": maxiter}
         return Solver(self.A, **options, **self.tolerances, warn=False, _expecting=(self.b,), _once=True)
@@ -239,6 +240,8 @@ def _in_single_precision(given: Any) -> Any:
     if hasattr(given, "matvec") and (operator := as_operator(given, "M")) is not None:
         operator.dtype = single
         return operator
+    if hasattr(given, "nnz"):  # astype would trust its indices, and sort them in place
+        return replace(raw_matrix(given, "M"), rounded_to=single)
     return given.astype(single) if hasattr(given, "astype") and dtype != single else given
 
 
@@ -275,7 +278,10 @@ def _check_hermitian(A: Any, name: str) -> None:
     if isinstance(A, Operator):
         hermitian = A._hermitian
     elif (operator := as_operator(A, name)) is None:
-        hermitian = bool(classify(SparseMatrix.from_host(checked_matrix(A, name), name), tests_symmetry=True)[0].all())
+        raw = raw_matrix(A, name)
+        device = where_the_data_is([raw], [], expects_b=False)
+        with closing(choose_target("cpu" if device == "auto" else device, "auto", "auto").new_queue()) as queue:
+            hermitian = linear_operator(raw, name, Space(raw.shape[0]), queue).hermitian
     else:
         u, v = np.random.default_rng(0).standard_normal((2, operator.shape[0])).astype(operator.dtype)
         Au, Av = _product(A, u), _product(A, v)
@@ -287,13 +293,7 @@ def _check_hermitian(A: Any, name: str) -> None:
 
 def _shifted(A: Any, shift: float) -> Any:
     if (operator := as_operator(A, "A")) is None:
-        from scipy.sparse import eye_array
-
-        matrix = checked_matrix(A, "A")
-        if not isinstance(matrix, np.ndarray):
-            return matrix - shift * eye_array(matrix.shape[0], dtype=matrix.dtype, format="csr")
-        matrix[np.diag_indices_from(matrix)] -= shift
-        return matrix
+        return replace(raw_matrix(A, "A"), shift=shift)
     if operator._function is not None:
         raise TypeError("shift cannot be applied to a row function: subtract it inside the function")
 

@@ -15,7 +15,7 @@ Given = Operator | RawMatrix
 
 
 def as_given_operator(given: object, name: str) -> Given:
-    return as_operator(given, name) or raw_matrix(given, name)
+    return given if isinstance(given, RawMatrix) else as_operator(given, name) or raw_matrix(given, name)
 
 
 def shape_of_x(given: Given) -> tuple[int, ...]:

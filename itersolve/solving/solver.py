@@ -32,6 +32,7 @@ from itersolve.sparse.inputs import checked_vector
 from itersolve.support.checks import check_flag, check_name
 from itersolve.support.dtypes import DType, working_dtype
 from itersolve.support.handles import CallLock, Cancellation, Handle, Start
+from itersolve.support.interrupts import relaying_interrupts
 from itersolve.support.profiles import Profile, Stopwatch
 
 
@@ -83,7 +84,7 @@ class Solver:
             target = choose_target(device, mode, unroll, any(map(is_opaque, operators)), self._history)
 
         self._calls, self._vectors, self._changes = CallLock("Solver"), Vectors(), Changes()
-        with ExitStack() as undo:
+        with relaying_interrupts(), ExitStack() as undo:
             with clock.running():
                 queue = undo.enter_context(closing(target.new_queue()))
                 queue.follow([], handle)
@@ -194,7 +195,8 @@ class Solver:
             finally:
                 queue.wait()
 
-        self._calls.call(change, changes=True)
+        with relaying_interrupts():
+            self._calls.call(change, changes=True)
 
     def profile(self, b: Any, x0: Any = None, *, maxiter: int | None = None) -> Profile:
         """Solves, and returns each stage's time, count and share."""

@@ -17,6 +17,7 @@ from itersolve.sparse.inputs import not_finite
 from itersolve.sparse.matrix import HostMatrix, SparseMatrix
 from itersolve.sparse.pattern import Pattern, survey
 from itersolve.sparse.raw import RawMatrix, raw_matrix
+from itersolve.sparse.shift import shifted
 from itersolve.support.dtypes import INDEX, INT, DType
 
 LARGEST_INDEX = 2**32 - 1  # it is out of range for any matrix
@@ -28,7 +29,8 @@ def import_matrix(
     """With `borrow`, it may use the caller's memory. `like` is a pattern that it probably has."""
     queue.follow(raw.arrays)
     order = _value_order(raw, queue, borrow, like)
-    return order.matrix(raw.values, dtype, borrow=borrow), order
+    matrix = order.matrix(raw.values, dtype, borrow=borrow)
+    return shifted(matrix, raw.shift) if raw.shift else matrix, order
 
 
 def check_finite(matrix: SparseMatrix, name: str) -> None:

@@ -28,10 +28,12 @@ class RawMatrix:
     indices: tuple[Vector, ...] = ()  # indptr and indices; rows and columns; or offsets
     values_shape: tuple[int, ...] | None = None  # that `update(values=...)` takes, if the format has one
     may_be_padded: bool = False  # with entries outside the matrix, which JAX ignores
+    rounded_to: DType | None = None
+    shift: float = 0.0  # to be subtracted from the diagonal
 
     @property
     def dtype(self) -> DType:
-        return working_dtype(self.values.dtype)
+        return working_dtype(self.values.dtype) if self.rounded_to is None else self.rounded_to
 
     @property
     def stored_values(self) -> int:

@@ -6,9 +6,11 @@ import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from types import FrameType
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
+Handler = Callable[[int, FrameType | None], object]
 
 # Numba and LLVM have locks of their own, which a fork would leave held for ever. So it waits for this one.
 # Its holder also puts Ctrl-C off, which Numba may swallow, or which may leave Numba half imported.
@@ -19,16 +21,48 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+class _Relay:
+    """Stands in for the handler of Ctrl-C. Changing the handler behind it needs no system call."""
+
+    def __init__(self, handler: Handler) -> None:
+        self.handler = handler
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.handler(number, frame)
+
+
+def _handler_here() -> Handler | None:
+    """None on a thread that never sees Ctrl-C, or if Python does not handle it."""
+    handler = signal.getsignal(signal.SIGINT)
+    return handler if callable(handler) and threading.get_ident() == threading.main_thread().ident else None
+
+
+@contextmanager
+def relaying_interrupts() -> Iterator[None]:
+    """Ctrl-C works as ever in this block, and the many `uninterrupted` steps of a set-up cost less."""
+    handler = _handler_here()
+    if handler is None or isinstance(handler, _Relay):
+        yield
+        return
+    relay = _Relay(handler)
+    try:
+        _handle_with(relay)
+        yield
+    finally:
+        if _handler_here() is relay:  # the user's code may have installed its own meanwhile
+            _handle_with(handler)
+
+
 @contextmanager
 def uninterrupted(unless_repeated: bool = False) -> Iterator[None]:
     """Ctrl-C takes effect when the block ends. With `unless_repeated`, a second one does at once."""
-    handler = signal.getsignal(signal.SIGINT)
-    if threading.current_thread() is not threading.main_thread() or not callable(handler):
+    if (installed := _handler_here()) is None:
         yield
         return
-    frames: list[Any] = []
+    relay = installed if isinstance(installed, _Relay) else _Relay(installed)
+    handler, frames = relay.handler, list[FrameType | None]()
 
-    def put_off(number: int, frame: Any) -> None:
+    def put_off(number: int, frame: FrameType | None) -> None:
         if frames and unless_repeated:
             handler(number, frames.pop())
             handler(number, frame)  # an enclosing block must see both
@@ -36,15 +70,19 @@ def uninterrupted(unless_repeated: bool = False) -> Iterator[None]:
             frames.append(frame)
 
     try:
-        _handle_with(put_off)
+        relay.handler = put_off
+        if relay is not installed:
+            _handle_with(relay)
         yield
     finally:
-        _handle_with(handler)
+        relay.handler = handler
+        if relay is not installed:
+            _handle_with(installed)
         if frames:
             handler(signal.SIGINT, frames.pop())
 
 
-def _handle_with(handler: Any) -> None:
+def _handle_with(handler: Handler) -> None:
     with suppress(ValueError):  # an embedded interpreter gets no signals, even on its main thread
         signal.signal(signal.SIGINT, handler)
 

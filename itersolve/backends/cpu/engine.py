@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from itersolve.backends.cpu import native
 from itersolve.backends.cpu.chunks import chunks_of, threads_of
-from itersolve.backends.cpu.memory import staggered_zeros
+from itersolve.backends.cpu.memory import address_of, compact, staggered_zeros
 from itersolve.backends.cpu.native import NativeFunction, load_function
 from itersolve.backends.cpu.queue import HOST
 from itersolve.backends.cpu.rounds import Job, RoundTable
@@ -76,12 +76,12 @@ class CpuEngine(Engine):
         for given in self.emitted.arrays:
             if isinstance(array := bindings.array(given), DeviceArray):
                 raise ValueError(f"the Operator's {array.name} is on the GPU, so the solve must be too")
-            arrays[given] = np.require(on_host(array), requirements=("C", "A"))
+            arrays[given] = compact(on_host(array))
         chunks = {writer.stage: chunks_of(writer.stage, bindings) for writer in writers}
         arrays["partials"] = np.zeros(
             max((chunks[w.stage].number * w.partial_sums(bindings) for w in writers), default=0)
         )
-        words: dict[Source, int] = {source: array.ctypes.data for source, array in arrays.items()}
+        words: dict[Source, int] = {source: address_of(array) for source, array in arrays.items()}
         words.update((size, size_of(size, bindings)) for size in self.emitted.sizes)
         threads, jobs = threads_of(chunks), {}
         for writer in writers:

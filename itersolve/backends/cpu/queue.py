@@ -8,6 +8,7 @@ import numpy as np
 
 from itersolve.backends.cpu import native
 from itersolve.backends.cpu.layout import EPILOGUE
+from itersolve.backends.cpu.memory import address_of, compact
 from itersolve.backends.cpu.processors import thread_limit
 from itersolve.backends.cpu.rounds import Job, RoundTable
 from itersolve.backends.kernel import Argument, Reinterpreted, SetUpKernel, Types, types_of
@@ -40,9 +41,9 @@ class CpuQueue(Queue):
 
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
         host = to_host(given) if isinstance(given, DeviceArray) else on_host(given)
+        if host.dtype == dtype and (borrow or host is not given):
+            return compact(host).reshape(-1)
         with np.errstate(over="ignore"):  # the check for infinite entries reports it
-            if borrow or host is not given:
-                return np.require(host, dtype, ("C", "A")).reshape(-1)
             return np.array(host, dtype, order="C").reshape(-1)
 
     def own(self, array: Array) -> Array:
@@ -57,7 +58,7 @@ class CpuQueue(Queue):
         function = _load(kernel, types_of(arguments))
         table = np.array([items, CHUNK_ITEMS, *map(_word, arguments)], INT)
         if (chunks := -(-items // CHUNK_ITEMS)) == 1:
-            _with_chunk(function)(table.ctypes.data, 0)
+            _with_chunk(function)(address_of(table), 0)
         else:
             job = Job(function, table, chunks, _BYTES_PER_ITEM * items, min(thread_limit(), chunks))
             RoundTable([[job]], np.ones(1, INT)).run_job(job, Cancellation())
@@ -72,7 +73,9 @@ HOST = CpuQueue()
 def _word(argument: Argument) -> int:
     if isinstance(argument, int):
         return argument
-    return on_host(argument.array if isinstance(argument, Reinterpreted) else argument).ctypes.data
+    array = argument.array if isinstance(argument, Reinterpreted) else argument
+    assert isinstance(array, np.ndarray)
+    return address_of(array)
 
 
 def _source(kernel: SetUpKernel, types: Types) -> tuple[str, str]:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.cpu import layout as at
+from itersolve.backends.cpu.memory import address_of
 from itersolve.backends.cpu.native import NativeFunction, load_runtime
 from itersolve.backends.cpu.thread_pool import thread_pool
 from itersolve.compiler.plan import PHASE_WORD
@@ -42,12 +43,12 @@ class RoundTable:
                 firsts[job] = len(rounds)
                 rounds += _rounds(job)
         self._rounds, self._time = np.array(rounds, np.int64), np.zeros(2, np.int64)
-        address, stride = self._rounds.ctypes.data, 8 * at.ROUND_WORDS
+        address, stride = address_of(self._rounds), 8 * at.ROUND_WORDS
         self._positions = {job: address + first * stride for job, first in firsts.items()}
         starts = [address + first * stride for first in (*phase_starts, len(rounds))]
         self._words = np.array([0] * at.PHASES + starts, np.int64)
-        self._words[at.SCALARS], self._words[at.LEADER_TIME] = scalars.ctypes.data, self._time.ctypes.data
-        self._words[at.POOL], self._address = self._pool.address, self._words.ctypes.data
+        self._words[at.SCALARS], self._words[at.LEADER_TIME] = address_of(scalars), address_of(self._time)
+        self._words[at.POOL], self._address = self._pool.address, address_of(self._words)
 
     def run_program(self, cancellation: Cancellation) -> int:
         """From the start of the current section until it halts. Returns the number of slices."""
@@ -74,7 +75,7 @@ def _rounds(job: Job) -> Iterator[list[int]]:
     for first, end in pairwise(chunks * k // count for k in range(count + 1)):
         words = {
             at.FUNCTION: job.function.address,
-            at.ARGUMENTS: job.arguments.ctypes.data,
+            at.ARGUMENTS: address_of(job.arguments),
             at.FIRST_CHUNK: first,
             at.END_CHUNK: end,
             at.THREADS: job.threads,
