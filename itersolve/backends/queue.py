@@ -7,7 +7,7 @@ from itersolve.backends.kernel import Argument, SetUpKernel
 from itersolve.gpu.arrays import Vector
 from itersolve.gpu.device import Device
 from itersolve.gpu.memory import Array
-from itersolve.support.dtypes import DType, HostArray
+from itersolve.support.dtypes import INT, DType, HostArray
 
 
 class Queue(ABC):
@@ -21,9 +21,9 @@ class Queue(ABC):
     @abstractmethod
     def zeros(self, size: int, dtype: DType) -> Array: ...
 
-    @abstractmethod
     def report(self, words: int) -> Array:
-        """Zeroed words for a kernel's findings. Read them before asking for others, which may be the same."""
+        """Zeroed words for a kernel's findings."""
+        return self.zeros(words, INT)
 
     @abstractmethod
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:

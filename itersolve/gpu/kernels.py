@@ -47,6 +47,9 @@ class KernelSource:
     launch_bounds: tuple[int, int] | None = None  # the most threads in a block, and the fewest blocks on an SM
     classes: tuple[type, ...] = ()  # named tuples that it builds, as Tuple0, Tuple1 and so on
 
+    def __hash__(self) -> int:
+        return hash(self.text)  # a string keeps its hash, and every solve looks its kernels up
+
 
 class Kernel(Resource):
     """Loaded code, which any number of launches share."""
@@ -58,11 +61,14 @@ class Kernel(Resource):
         self._module = module = call("loading a kernel", "cuModuleLoadData", cubin)
         self._own(device.context, lambda cu: cu.cuModuleUnload(module), waits_for_device=True)
         self.handle = call("loading a kernel", "cuModuleGetFunction", module, self._entry)
+        self._resident_blocks: dict[int, int] = {}
 
     def resident_blocks(self, block: int) -> int:
         """How many blocks the whole device runs at once."""
-        each = call("sizing a launch", "cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, block, 0)
-        return max(int(each), 1) * self.device.multiprocessors
+        if block not in self._resident_blocks:
+            each = call("sizing a launch", "cuOccupancyMaxActiveBlocksPerMultiprocessor", self.handle, block, 0)
+            self._resident_blocks[block] = max(int(each), 1) * self.device.multiprocessors
+        return self._resident_blocks[block]
 
     def attribute(self, name: str) -> int:
         return int(call("reading a kernel's limits", "cuFuncGetAttribute", _function_attribute(name), self.handle))

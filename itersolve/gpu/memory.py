@@ -1,6 +1,7 @@
 """Device memory, and host memory that the device can reach."""
 
 import ctypes
+import weakref
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -19,6 +20,7 @@ from itersolve.support.interrupts import uninterrupted
 _PORTABLE_AND_MAPPED = 3
 _LARGE = 1 << 30
 _ALIGNMENT = 256
+_SLAB, _LARGEST_IN_SLAB = 256 << 10, 96 << 10
 SEPARATE_ALLOCATIONS = False  # a memory checker can then tell where each array ends
 
 Key = TypeVar("Key")
@@ -96,9 +98,44 @@ def on_host(array: Array) -> HostArray:
     return array.read() if isinstance(array, GpuArray) else array
 
 
+class ArrayAllocator:
+    """Makes one stream's arrays. Small ones are cut from a zeroed slab, since each call of the driver is slow.
+
+    No part of a slab is used twice, and it is freed with the last of its arrays.
+    """
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._allocations = stream, weakref.WeakSet[DeviceMemory]()
+        self._slab: DeviceMemory | None = None
+        self._used = 0
+
+    def new(self, size: int, dtype: DType, zeroed: bool) -> GpuArray:
+        nbytes = size * dtype.itemsize
+        if nbytes > _LARGEST_IN_SLAB or SEPARATE_ALLOCATIONS:
+            memory = self._allocate(nbytes, zeroed)
+            return GpuArray(self._stream, memory, memory.address, size, dtype)
+        if self._slab is None or self._used + _aligned(nbytes) > _SLAB:
+            self._slab, self._used = self._allocate(_SLAB, zeroed=True), 0
+        address = self._slab.address + self._used
+        self._used += _aligned(nbytes)
+        return GpuArray(self._stream, self._slab, address, size, dtype)
+
+    def _allocate(self, nbytes: int, zeroed: bool) -> DeviceMemory:
+        with self._stream.device.context:
+            self._allocations.add(memory := DeviceMemory(self._stream, nbytes))
+            if zeroed:
+                self._stream.zero(memory.address, nbytes)
+        return memory
+
+    def close(self) -> None:
+        """Frees all its arrays."""
+        for memory in list(self._allocations):
+            memory.close()
+
+
 def allocate_zeros(stream: Stream, sizes: Mapping[Key, int], held: ExitStack) -> dict[Key, int]:
     """Returns the addresses. They lie in one allocation, since each costs microseconds."""
-    rounded = {key: max(nbytes + -nbytes % _ALIGNMENT, _ALIGNMENT) for key, nbytes in sizes.items()}
+    rounded = {key: _aligned(nbytes) for key, nbytes in sizes.items()}
     addresses, taken = dict[Key, int](), 0
     for group in [{key: nbytes} for key, nbytes in sizes.items()] if SEPARATE_ALLOCATIONS else [rounded]:
         try:
@@ -109,6 +146,10 @@ def allocate_zeros(stream: Stream, sizes: Mapping[Key, int], held: ExitStack) ->
         addresses.update(zip(group, accumulate(group.values(), initial=memory.address), strict=False))
         taken += memory.nbytes
     return addresses
+
+
+def _aligned(nbytes: int) -> int:
+    return max(nbytes + -nbytes % _ALIGNMENT, _ALIGNMENT)
 
 
 def _in_whole_words(nbytes: int) -> int:

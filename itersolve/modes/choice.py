@@ -1,13 +1,14 @@
 """The modes by name, and the automatic choices. docs/performance.md has the measurements behind those."""
 
 import math
-from typing import Any
+from functools import partial
 
 from itersolve.gpu.device import Device
 from itersolve.gpu.stream import Stream
 from itersolve.modes.captured import Captured
 from itersolve.modes.conditional import Conditional
 from itersolve.modes.explicit import Explicit
+from itersolve.modes.head_start import HeadStart
 from itersolve.modes.mode import Mode
 from itersolve.modes.plain import Plain
 from itersolve.modes.schedule import Schedule
@@ -25,11 +26,11 @@ _KERNELS_PER_TRIP = (12, 36, 96)
 _LONG_TRIP_SECONDS = 1.5e-3
 
 
-def check_mode(mode: Any) -> str:
+def check_mode(mode: object) -> str:
     return check_name("mode", mode, ("auto", *MODES))
 
 
-def check_unroll(unroll: Any) -> int | None:
+def check_unroll(unroll: object) -> int | None:
     if isinstance(unroll, str):
         check_name("unroll", unroll, ("auto",))
         return None
@@ -51,7 +52,8 @@ def resolve_mode(gpu: Device, mode: str) -> str:
 
 
 def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None, seconds_each: float = 0.0) -> Mode:
-    """`seconds_each` is an estimate for an iteration, if there is one."""
+    """The mode may be "auto". `seconds_each` is an estimate for an iteration, if there is one."""
+    is_automatic, mode = mode == "auto" and unroll is None, resolve_mode(stream.device, mode)
     kernels = len(schedule.phases[schedule.body])
     unrolls = [max(1, budget // kernels) for budget in _KERNELS_PER_TRIP]
     is_heavy = seconds_each * unrolls[-1] > _LONG_TRIP_SECONDS
@@ -59,6 +61,8 @@ def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None
         unrolls = [math.ceil(_LONG_TRIP_SECONDS / seconds_each)]
     if schedule.period is not None:
         unrolls[-1] = math.ceil(schedule.period / max(1, round(schedule.period / unrolls[-1])))
+    if is_heavy and is_automatic:
+        return HeadStart(schedule, stream, unrolls[0], partial(GPU_MODES[mode], schedule, stream, (unrolls[0],)))
     if schedule.before and mode in ("conditional", "tail") and not is_heavy:
         unrolls.insert(0, 0)  # a solve may be over before its first iteration, and here another trip is cheap
     growing = tuple(sorted({min(count, unrolls[-1]) for count in unrolls}))

@@ -29,9 +29,11 @@ class Schedule:
     signals: MappedWords
     period: int | None = None  # the body is left after so many iterations, and the rest of that trip is surplus
 
+    def phases_of_trip(self, unroll: int) -> tuple[int, ...]:
+        return *self.before, *[self.body] * unroll, *self.after, HALTED
+
     def trip(self, unroll: int) -> list[Launch]:
-        order = (*self.before, *[self.body] * unroll, *self.after, HALTED)
-        return [launch for phase in order for launch in self.phases.get(phase, ())]
+        return [launch for phase in self.phases_of_trip(unroll) for launch in self.phases.get(phase, ())]
 
     def signal_address(self, word: int) -> int:
         return self.signals.address + 8 * word

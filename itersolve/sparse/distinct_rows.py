@@ -28,6 +28,7 @@ from itersolve.support.dtypes import BYTE
 
 MOST_DISTINCT = 256  # a code is a byte
 BUCKETS = 512
+SAMPLE, SAMPLED_FROM = 320, 50_000  # rows
 # Words of the search: two findings, and for each bucket a hash, its first row counted from the end, and its code.
 DISTINCT, CLASH, HASHES = range(3)
 FIRST_ROWS, CODES, WORDS = HASHES + BUCKETS, HASHES + 2 * BUCKETS, HASHES + 3 * BUCKETS
@@ -44,7 +45,9 @@ def distinct_rows(matrix: SparseMatrix, offsets: Array, most: int) -> RowTable |
     queue, pattern, rows, most = matrix.queue, matrix.pattern, matrix.shape[0], min(most, MOST_DISTINCT)
     search, tiles = queue.report(WORDS), queue.zeros(MOST_DISTINCT * offsets.size, matrix.dtype)
     codes, given = queue.empty(rows, BYTE), (pattern.starts, pattern.columns, matrix.values, rows, most, search)
-    queue.run(hash_rows, rows, *given)
+    if rows > SAMPLED_FROM:  # if rows differ, a few show it, and then a whole card's threads need not fight for buckets
+        queue.run(hash_rows, SAMPLE, *given, rows // 2)
+    queue.run(hash_rows, rows, *given, 0)
     queue.run(write_distinct_rows, BUCKETS, *given, offsets, offsets.size, tiles)
     queue.run(assign_codes, rows, *given, offsets, offsets.size, tiles, codes)
     distinct, clash = queue.read(search)[:HASHES].tolist()
@@ -73,8 +76,9 @@ def hash_rows(
     rows: int,
     most: int,
     search: Words,
+    skipped: int,
 ) -> None:
-    for row in range(first, end, step):
+    for row in range(skipped + first, skipped + end, step):
         if search[DISTINCT] > most:
             return
         key = hash_of_row(starts, columns, values, rows, row)

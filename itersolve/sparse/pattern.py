@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.backends.kernel import SetUpKernel
-from itersolve.backends.primitives import Bytes, Indices, Words, atomic_add, atomic_max, signed
+from itersolve.backends.primitives import Bytes, Indices, Words, atomic_add, atomic_max, scramble, signed
 from itersolve.backends.queue import Queue
 from itersolve.gpu.memory import Array
 from itersolve.sparse.search import row_of
@@ -21,8 +21,10 @@ T = TypeVar("T")
 MOST_DIAGONALS = 255
 FEWEST_BANDED_ROWS = 64  # smaller matrices gain nothing from diagonals, and share the kernels of CSR
 
-# The words of a survey's report. The offsets of the diagonals come last.
+# The words of a survey's report. The offsets of the diagonals come last, and then the parts of a checksum.
 MALFORMED, UNSORTED, LONGEST, ENTRIES, DIAGONALS, OFFSETS = range(6)
+CHECKSUMS = OFFSETS + MOST_DIAGONALS
+CHECKSUM_PARTS = 251  # many, so that threads seldom meet at one, and a prime, so that all are used
 
 
 @dataclass(eq=False)
@@ -38,6 +40,7 @@ class Pattern:
     diagonal_at: Array  # for each row, one more than the position of its diagonal entry, or 0
     width: int = 0  # of a dense matrix, whose arrays are empty
     offsets: NDArray[np.int64] | None = None  # of the cyclic diagonals that hold all entries, if they are few
+    is_symmetric: bool = False  # if it is known to be
     _derived: dict[type, object] = field(default_factory=dict)
 
     @classmethod
@@ -80,13 +83,14 @@ def survey(queue: Queue, shape: tuple[int, int], starts: Array, columns: Array, 
     rows, width = shape
     period = rows if rows == width >= FEWEST_BANDED_ROWS else 0
     diagonal_at, is_diagonal = queue.zeros(rows, INDEX), queue.zeros(period, BYTE)
-    report = queue.report(OFFSETS + MOST_DIAGONALS)
+    report = queue.report(CHECKSUMS + CHECKSUM_PARTS)
     queue.run(check_starts, rows + 1, starts, rows, columns.size, int(may_be_padded), report)
     queue.run(check_columns, columns.size, starts, columns, rows, width, period, diagonal_at, is_diagonal, report)
     queue.run(list_diagonals, period, is_diagonal, report)
     found = queue.read(report)
     malformed, unsorted, longest, entries, diagonals = found[:OFFSETS].tolist()
     pattern = Pattern(queue, shape, entries, longest, starts, columns, diagonal_at)
+    pattern.is_symmetric = rows == width and not found[CHECKSUMS:].sum()
     if 0 < diagonals <= MOST_DIAGONALS:
         pattern.offsets = found[OFFSETS : OFFSETS + diagonals]
     return Survey(bool(malformed), not unsorted and entries == columns.size, pattern)
@@ -125,9 +129,10 @@ def check_columns(
     is_diagonal: Bytes,
     report: Words,
 ) -> None:
+    """In the checksum, each entry cancels its mirror image. Others do so with a chance of 1 in 2**40."""
     if report[MALFORMED]:
         return
-    row, is_sorted, may_be_banded = 0, True, period > 0 and report[LONGEST] <= MOST_DIAGONALS
+    row, checksum, is_sorted, may_be_banded = 0, 0, True, period > 0 and report[LONGEST] <= MOST_DIAGONALS
     for k in range(first, min(end, report[ENTRIES]), step):
         row, column = row_of(starts, rows, k, row), signed(columns[k])
         if column >= width:
@@ -137,11 +142,15 @@ def check_columns(
             is_sorted = False
         if column == row:
             diagonal_at[row] = k + 1
+        else:
+            pair = scramble(min(row, column) << 32 | max(row, column)) >> 24
+            checksum += pair if column > row else -pair
         offset = column - row if column >= row else column - row + period
         if may_be_banded and not is_diagonal[offset]:  # looking first keeps most threads from writing
             is_diagonal[offset] = 1
     if not is_sorted:
         report[UNSORTED] = 1
+    atomic_add(report, CHECKSUMS + first % CHECKSUM_PARTS, checksum)
 
 
 @SetUpKernel

@@ -25,10 +25,11 @@ def classify(matrix: SparseMatrix, tests_symmetry: bool) -> tuple[NDArray[np.boo
     scales, flags = queue.empty(systems * matrix.shape[0], INT), queue.report(2 * systems)
     Diagonal.of(matrix).measure(scales, flags)
     layout = *pattern.indices, matrix.shape[0], pattern.entries, systems, matrix.values, scales
+    has_mirrors = int(pattern.is_symmetric or pattern.is_dense)
 
     def look_for_asymmetry(flags: Array) -> None:
         tolerance = bits_of(ROUNDINGS * float(np.finfo(matrix.dtype).eps))
-        queue.run(find_asymmetry, matrix.values.size, *layout, tolerance, flags)
+        queue.run(find_asymmetry, matrix.values.size, *layout, has_mirrors, tolerance, flags)
 
     if tests_symmetry:
         look_for_asymmetry(flags)
@@ -48,7 +49,7 @@ def is_roughly_hermitian(matrix: SparseMatrix, tolerance: float) -> bool:
     queue.run(raise_to_largest_entries, pattern.entries, *layout)
     for is_known in (0, 1):
         queue.run(level_scales, rows, scales, largest, is_known)
-    queue.run(find_asymmetry, pattern.entries, *layout, bits_of(tolerance), flags := queue.report(2))
+    queue.run(find_asymmetry, pattern.entries, *layout, 0, bits_of(tolerance), flags := queue.report(2))
     return not queue.read(flags)[1]
 
 
@@ -75,6 +76,7 @@ def find_asymmetry(
     systems: int,
     values: Values,
     scales: Words,
+    has_mirrors: int,
     tolerance: int,
     flags: Words,
 ) -> None:
@@ -85,6 +87,8 @@ def find_asymmetry(
             continue
         k = item - system * entries
         row, column = locate(starts, columns, width, rows, k, row)
+        if has_mirrors and column < row:  # this saves half of the searches, which jump about in memory
+            continue
         mirror = k if row == column else position_of(starts, columns, width, column, row)
         if 0 <= mirror < k:  # that entry compares the two
             continue

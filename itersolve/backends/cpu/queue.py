@@ -36,9 +36,6 @@ class CpuQueue(Queue):
     def zeros(self, size: int, dtype: DType) -> Array:
         return np.zeros(size, dtype)
 
-    def report(self, words: int) -> Array:
-        return np.zeros(words, INT)
-
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
         host = to_host(given) if isinstance(given, DeviceArray) else on_host(given)
         if host.dtype == dtype and (borrow or host is not given):

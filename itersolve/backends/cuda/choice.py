@@ -10,7 +10,7 @@ from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.state import LaunchOrder
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.device import Device
-from itersolve.modes.choice import resolve_mode, why_not_on
+from itersolve.modes.choice import why_not_on
 
 MOST_STAGES = 16  # in an iteration: they all go into one kernel, whose compilation grows with them
 MOST_LOADS = 16_000  # in a stage, for each multiprocessor
@@ -29,7 +29,7 @@ def cuda_engine(
             return PersistentEngine(plan, bindings, emitted, order, queue, grid)
         if mode == "persistent":
             raise UnsuitableMode(f"mode 'persistent' cannot run this solve: {emitted.why_not}. Use mode='auto'")
-    return StagedEngine(plan, bindings, order, queue, resolve_mode(gpu, mode), unroll)
+    return StagedEngine(plan, bindings, order, queue, mode, unroll)
 
 
 def _persistent_wins(iteration: list[Stage], bindings: Bindings, device: Device) -> bool:

@@ -1,6 +1,5 @@
 """Set-up on a GPU, on the stream that the solver's kernels run on too."""
 
-import weakref
 from collections.abc import Sequence
 from functools import cache
 from math import inf, prod, sqrt
@@ -16,7 +15,7 @@ from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, prepare_kernels
 from itersolve.gpu.launch import Launch
-from itersolve.gpu.memory import Array, DeviceMemory, GpuArray
+from itersolve.gpu.memory import Array, ArrayAllocator, GpuArray
 from itersolve.gpu.signatures import Pointer, View
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import copy_in, copy_view, to_host
@@ -25,7 +24,6 @@ from itersolve.support.interrupts import uninterrupted
 
 _BLOCK = 256
 _MOST_ITEMS_PER_THREAD = 16  # they share the search for their first row
-_REPORT_WORDS = 2048
 
 
 def _build(target: Any) -> dict[str, Any]:
@@ -41,31 +39,15 @@ class GpuQueue(Queue):
 
     def __init__(self, gpu: Device) -> None:
         self.gpu, self._context = gpu, gpu.context
-        self._memory = weakref.WeakSet[DeviceMemory]()
-        self._report: Array | None = None
         with self._context:
             self.stream = Stream(gpu)
+        self._arrays = ArrayAllocator(self.stream)
 
     def empty(self, size: int, dtype: DType) -> GpuArray:
-        with self._context:
-            memory = DeviceMemory(self.stream, size * dtype.itemsize)
-        self._memory.add(memory)
-        return GpuArray(self.stream, memory, memory.address, size, dtype)
+        return self._arrays.new(size, dtype, zeroed=False)
 
     def zeros(self, size: int, dtype: DType) -> GpuArray:
-        array = self.empty(size, dtype)
-        with self._context:
-            self.stream.zero(array.address, array.nbytes)
-        return array
-
-    def report(self, words: int) -> Array:
-        if words > _REPORT_WORDS:
-            return self.zeros(words, INT)
-        whole = self._report = self._report or self.empty(_REPORT_WORDS, INT)
-        assert isinstance(whole, GpuArray)
-        with self._context:
-            self.stream.zero(whole.address, 8 * words)
-        return GpuArray(self.stream, whole, whole.address, words, INT)
+        return self._arrays.new(size, dtype, zeroed=True)
 
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
         size = prod(given.shape)
@@ -115,8 +97,7 @@ class GpuQueue(Queue):
 
     @uninterrupted()
     def close(self) -> None:
-        for memory in list(self._memory):
-            memory.close()
+        self._arrays.close()
         self.stream.close()
 
 

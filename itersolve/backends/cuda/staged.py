@@ -15,7 +15,7 @@ from itersolve.compiler.state import LaunchOrder
 from itersolve.gpu import copier, kernels
 from itersolve.gpu.device import Device
 from itersolve.gpu.launch import Launch
-from itersolve.modes.choice import build_mode
+from itersolve.modes.choice import build_mode, resolve_mode
 from itersolve.modes.interleaved import Interleaved
 from itersolve.modes.mode import Mode
 from itersolve.modes.profiling import Profiling
@@ -42,9 +42,9 @@ class StagedEngine(CudaEngine):
     def __init__(
         self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: GpuQueue, mode: str, unroll: int | None
     ) -> None:
-        self._unroll, self._shapes = unroll, _shapes(plan, bindings, queue.gpu)
+        self._asked_for, self._shapes = (mode, unroll), _shapes(plan, bindings, queue.gpu)
         emitted = plan.derived(("staged", *self._shapes.values()), lambda: Staged(plan, self._shapes))
-        super().__init__(plan, bindings, emitted, order, queue, mode)
+        super().__init__(plan, bindings, emitted, order, queue, resolve_mode(queue.gpu, mode))
         self.unrolls = () if mode == "plain" else self._mode.unrolls
 
     def _load_kernels(self) -> dict[Source, int]:
@@ -80,7 +80,8 @@ class StagedEngine(CudaEngine):
             }
             return Interleaved(schedule, self.stream, steps)
         bytes_each = sum(stage.bytes_moved(self.bindings) for stage in sections[schedule.body])
-        return build_mode(self.mode, schedule, self.stream, self._unroll, bytes_each / _BYTES_PER_SECOND)
+        mode, unroll = self._asked_for
+        return build_mode(mode, schedule, self.stream, unroll, bytes_each / _BYTES_PER_SECOND)
 
     def _profiling(self, stopwatch: Stopwatch) -> Mode:
         if self.plan.has_opaque_stages:

@@ -27,6 +27,6 @@ class CsrMatrix(StoredMatrix, SpanMatrix):
 
 def whole_rows(pattern: Pattern) -> Spans:
     def make() -> Spans:
-        return Spans(pattern.starts, None, pattern.queue, pattern.entries, pattern.longest_row, pattern.starts)
+        return Spans(pattern.starts, None, pattern.queue, pattern.entries, pattern.longest_row)
 
     return pattern.derived(Spans, make)

@@ -29,7 +29,7 @@ CUT_ROW = 32
 CUT_ROW_IN_MEANS = 4
 PIECE = 128  # the most entries in one
 
-ROWS_CUT, LONGEST_KEPT = range(2)
+ROWS_CUT, ENTRIES_CUT, LONGEST_KEPT = range(3)
 
 
 def has_long_rows(entries: int, longest: int, rows: int) -> bool:
@@ -48,16 +48,16 @@ class _Cut(NamedTuple):
 
 def _cut(whole: Spans) -> _Cut:
     queue, rows = whole.queue, whole.starts.size - 1
-    ends, before, bounds = queue.empty(rows, INDEX), queue.zeros(rows + 1, INDEX), queue.zeros(rows + 1, INDEX)
-    longest_kept, report = max(CUT_ROW, CUT_ROW_IN_MEANS * whole.entries // rows), queue.report(2)
-    queue.run(count_pieces, rows, whole.starts, longest_kept, PIECE, ends, before, bounds, report)
-    rows_cut, longest_kept = queue.read(report).tolist()
-    kept, count = exclusive_scan(queue, before), exclusive_scan(queue, bounds)
+    ends, bounds = queue.empty(rows, INDEX), queue.zeros(rows + 1, INDEX)
+    longest_kept, report = max(CUT_ROW, CUT_ROW_IN_MEANS * whole.entries // rows), queue.report(3)
+    queue.run(count_pieces, rows, whole.starts, longest_kept, PIECE, ends, bounds, report)
+    rows_cut, entries_cut, longest_kept = queue.read(report).tolist()
+    count = exclusive_scan(queue, bounds)
     firsts, lasts = queue.empty(count, INDEX), queue.empty(count, INDEX)
     queue.run(list_pieces, count, whole.starts, bounds, rows, PIECE, firsts, lasts)
-    short = Spans(whole.starts, ends, queue, kept, longest_kept, before)
-    pieces = Spans(firsts, lasts, queue, whole.entries - kept, min(PIECE, whole.longest), None)
-    join = Spans(bounds, None, queue, count, -(-whole.longest // PIECE), bounds)
+    short = Spans(whole.starts, ends, queue, whole.entries - entries_cut, longest_kept)
+    pieces = Spans(firsts, lasts, queue, entries_cut, min(PIECE, whole.longest), is_even=True)
+    join = Spans(bounds, None, queue, count, -(-whole.longest // PIECE))
     return _Cut(short, pieces, _cut(join) if has_long_rows(count, join.longest, rows) else join, Space(count), rows_cut)
 
 
@@ -142,18 +142,19 @@ def count_pieces(
     longest_kept: int,
     piece: int,
     ends: Indices,
-    kept: Indices,
     pieces: Indices,
     report: Words,
 ) -> None:
-    longest, rows_cut = 0, 0
+    longest, rows_cut, entries_cut = 0, 0, 0
     for row in range(first, end, step):
         length = signed(starts[row + 1]) - signed(starts[row])
         if length > longest_kept:
-            pieces[row], length, rows_cut = (length + piece - 1) // piece, 0, rows_cut + 1
-        ends[row], kept[row], longest = starts[row] + length, length, max(longest, length)
+            pieces[row] = (length + piece - 1) // piece
+            rows_cut, entries_cut, length = rows_cut + 1, entries_cut + length, 0
+        ends[row], longest = starts[row] + length, max(longest, length)
     if rows_cut:
         atomic_add(report, ROWS_CUT, rows_cut)
+        atomic_add(report, ENTRIES_CUT, entries_cut)
     if longest > report[LONGEST_KEPT]:
         atomic_max(report, LONGEST_KEPT, longest)
 

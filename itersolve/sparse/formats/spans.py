@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +15,8 @@ from itersolve.compiler.bindings import Component, Untraced
 from itersolve.compiler.expressions import literal
 from itersolve.compiler.matrix import Matrix, Part, Rows, RowWriter
 from itersolve.gpu.memory import Array, on_host
-from itersolve.support.dtypes import INT, HostArray
+from itersolve.sparse.scan import exclusive_scan
+from itersolve.support.dtypes import INDEX, INT, HostArray
 from itersolve.support.recent import Recent
 
 _MOST_REMEMBERED = 16
@@ -32,10 +34,20 @@ class Spans(Component):
     queue: Untraced[Queue]
     entries: Untraced[int]
     longest: Untraced[int]
-    before: Untraced[Array | None]  # the entries before each row and after the last, if rows differ enough to matter
+    is_even: Untraced[bool] = False  # whether its rows are so alike that nothing needs to count their entries
 
     def __post_init__(self) -> None:
         self._remembered = Recent[Rows](_MOST_REMEMBERED)
+
+    @cached_property
+    def before(self) -> Array:
+        """The entries before each row, and after the last."""
+        if self.ends is None:
+            return self.starts
+        counts = self.queue.zeros(self.ends.size + 1, INDEX)
+        self.queue.run(count_entries, self.ends.size, self.starts, self.ends, counts)
+        exclusive_scan(self.queue, counts)
+        return counts
 
     def at(self, array: Array, places: Rows) -> Rows:
         """Entries of one of its arrays. A place outside it stands for the nearest."""
@@ -51,7 +63,6 @@ class Spans(Component):
 
     def rows_of_equal_work(self, parts: int, row_cost: int) -> Rows:
         def search() -> Rows:
-            assert self.before is not None
             bounds = self.queue.empty(parts + 1, INT)
             self.queue.run(share_work, parts + 1, self.before, self.before.size - 1, parts, row_cost, bounds)
             return self.queue.read(bounds)
@@ -100,7 +111,7 @@ class SpanMatrix(Matrix):
             yield from (Part.of(array, bounds, starts[:-1], ends) for array in (self.indices, self.values))
 
     def entries_before(self, rows: Rows) -> Rows | None:
-        return None if self.spans.before is None else self.spans.at(self.spans.before, rows)
+        return None if self.spans.is_even else self.spans.at(self.spans.before, rows)
 
     def rows_of_equal_work(self, parts: int, row_cost: int) -> Rows:
         return self.spans.rows_of_equal_work(parts, row_cost)
@@ -112,6 +123,12 @@ class SpanMatrix(Matrix):
         starts = on_host(self.spans.starts)
         ends = starts[1:] if self.spans.ends is None else on_host(self.spans.ends)
         return np.array([vector[first:end].sum() for first, end in zip(starts, ends, strict=False)])
+
+
+@SetUpKernel
+def count_entries(first: int, end: int, step: int, starts: Indices, ends: Indices, counts: Indices) -> None:
+    for row in range(first, end, step):
+        counts[row] = ends[row] - starts[row]
 
 
 @SetUpKernel
