@@ -102,7 +102,7 @@ class BatchResult:
 
     x: Any
     converged: NDArray[np.bool_]
-    status: NDArray[Any]
+    status: NDArray[np.object_]
     iterations: NDArray[np.int64]
     residual: NDArray[np.float64]
 

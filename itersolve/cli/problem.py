@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve import gallery
 from itersolve.io import read_matrix, read_vector
 from itersolve.sparse.limits import check_entries
+from itersolve.support.dtypes import HostArray
 
 # Two letters at least, so that a Windows drive is not taken for a problem's name.
 _SPECIFICATION = re.compile(r"(?P<name>\w{2,}):(?P<size>[^/\\]*)")
@@ -36,14 +36,14 @@ class Precision(enum.StrEnum):
 
 def load_problem(
     matrix: str, rhs: Path | None, x0: Path | None, dtype: Precision | None
-) -> tuple[Any, NDArray[Any], NDArray[Any] | None]:
+) -> tuple[Any, HostArray, HostArray | None]:
     A = _cast(_load_matrix(matrix, dtype), dtype, matrix)
     rows, columns = A.shape
     if rows != columns:
         raise ValueError(f"{matrix}: the matrix must be square, not {rows} x {columns}")
 
-    def load_vector(path: Path) -> NDArray[Any]:
-        vector: NDArray[Any] = _cast(read_vector(path), dtype, path)
+    def load_vector(path: Path) -> HostArray:
+        vector: HostArray = _cast(read_vector(path), dtype, path)
         if len(vector) != rows:
             raise ValueError(f"{path}: it holds {len(vector)} values, but the matrix has {rows} rows")
         return vector

@@ -8,16 +8,15 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from itersolve.errors import ConvergenceWarning
 from itersolve.result import Result
+from itersolve.support.dtypes import HostArray
 
 
 def print_message(message: str) -> None:
@@ -42,7 +41,7 @@ def warnings_as_lines() -> Iterator[None]:
         yield
 
 
-def print_result(result: Result, b: NDArray[Any], with_history: bool) -> None:
+def print_result(result: Result, b: HostArray, with_history: bool) -> None:
     from scipy.linalg import norm  # unlike NumPy's, it does not overflow
 
     if with_history and result.history is not None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from itersolve.compiler.nodes import Node
 from itersolve.compiler.traced import common_dtype
-from itersolve.support.dtypes import BOOL, INT, REAL
+from itersolve.support.dtypes import BOOL, INT, REAL, DType
 
 # Every name that a back end's frame or namespace holds. The namespaces cannot be asked, because that would import
 # Numba even when the cache is warm, so a test checks this list against them and the generated sources.
@@ -44,11 +44,11 @@ def identifier(preferred: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"the_{name}"
 
 
-def type_name(dtype: np.dtype[Any]) -> str:
+def type_name(dtype: DType) -> str:
     return "bool_" if dtype == BOOL else dtype.name
 
 
-def literal(value: Any, dtype: np.dtype[Any]) -> str:
+def literal(value: Any, dtype: DType) -> str:
     """A bare float literal would promote a float32 expression."""
     if dtype.kind == "c":
         return f"{dtype.name}(complex({complex(value).real!r}, {complex(value).imag!r}))"
@@ -58,7 +58,7 @@ def literal(value: Any, dtype: np.dtype[Any]) -> str:
     return f"{dtype.name}({float(value)!r})"
 
 
-def converted(text: str, source: np.dtype[Any], target: np.dtype[Any]) -> str:
+def converted(text: str, source: DType, target: DType) -> str:
     return text if source == target else f"{type_name(target)}({bare(text)})"
 
 
@@ -75,7 +75,7 @@ def bare(text: str) -> str:
 def emit(node: Node, text_of: Callable[[Node], str]) -> str:
     """The expression for an element-wise or scalar node, given those of its arguments."""
 
-    def as_type(arg: Node, dtype: np.dtype[Any]) -> str:
+    def as_type(arg: Node, dtype: DType) -> str:
         return literal(arg.detail, dtype) if arg.is_literal else converted(text_of(arg), arg.dtype, dtype)
 
     args, dtype = node.args, node.dtype

@@ -6,9 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar, cast
-
-import numpy as np
+from typing import NamedTuple, TypeVar, cast
 
 from itersolve.compiler.bindings import Bindings, Space
 from itersolve.compiler.matrix import Matrix
@@ -16,6 +14,7 @@ from itersolve.compiler.nodes import Node, ancestors
 from itersolve.compiler.state import HALT
 from itersolve.compiler.trace import LogEntry
 from itersolve.compiler.workspace import Basis
+from itersolve.support.dtypes import DType
 from itersolve.support.recent import Recent
 
 T = TypeVar("T")
@@ -28,7 +27,7 @@ class Slot(NamedTuple):
     """A scalar's place among the 8-byte words. A complex one takes two."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
     word: int
 
 
@@ -37,7 +36,7 @@ class Buffer:
     """A vector in memory. With a `flip` it has two copies, and that word says which of them is current."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
     space: Space
     flip: Slot | None = None
 
@@ -160,7 +159,7 @@ def _factors(total: Node) -> tuple[str, str]:
 class Plan:
     """It holds no data and no size, and does not change once it is made. So solvers and threads share it."""
 
-    dtype: np.dtype[Any]
+    dtype: DType
     logs: dict[str, int]
     sections: dict[str, list[Stage]]
     vectors: dict[str, Buffer] = field(default_factory=dict)  # by variable

@@ -1,9 +1,6 @@
 """Turns a program into a plan: places its values in stages, and gives memory to those that cross between them."""
 
 from collections.abc import Iterator
-from typing import Any
-
-import numpy as np
 
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.liveness import Liveness, find_aliases, find_liveness
@@ -12,7 +9,7 @@ from itersolve.compiler.placement import Placement, place
 from itersolve.compiler.plan import Buffer, Place, Plan, Slot, Stage, Transfer
 from itersolve.compiler.state import Program, short_name
 from itersolve.compiler.trace import Branch, Section, Trace, trace
-from itersolve.support.dtypes import INT
+from itersolve.support.dtypes import INT, DType
 
 
 def trace_with_aliases(program: Program, bindings: Bindings) -> Trace:
@@ -41,7 +38,7 @@ def make_plan(traced: Trace) -> Plan:
     return plan
 
 
-def _new_slot(plan: Plan, name: str, dtype: np.dtype[Any]) -> Slot:
+def _new_slot(plan: Plan, name: str, dtype: DType) -> Slot:
     slot = Slot(name if name.isprintable() else ascii(name), dtype, plan.words)  # the source has it in comments
     plan.words += 2 if dtype.kind == "c" else 1
     return slot

@@ -9,9 +9,7 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from itersolve.compiler.bindings import Bindings, Input, Space
 from itersolve.compiler.expressions import Names, bare, converted, emit, identifier, literal, type_name
@@ -20,7 +18,7 @@ from itersolve.compiler.plan import PHASE_WORD, Buffer, Place, Plan, Slot, Stage
 from itersolve.compiler.row_product import RowProduct
 from itersolve.compiler.workspace import Workspace
 from itersolve.gpu.signatures import load, stored_type
-from itersolve.support.dtypes import BOOL, INDEX, INT, REAL, widest
+from itersolve.support.dtypes import BOOL, INDEX, INT, REAL, DType, widest
 
 
 class Copy(NamedTuple):
@@ -36,7 +34,7 @@ class Parameter(NamedTuple):
     """A kernel's parameter: a 32-bit size, or the address of some memory."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
     source: Source
     is_pointer: bool = True
 
@@ -128,7 +126,7 @@ class StageWriter(ABC):
         last = self.size(f"{log}_last", self.plan.logs[log] - 1)
         return [f"{ring}[{self._text(position)} & {last}] = {bare(self._text(value))}"]
 
-    def add_parameter(self, preferred: str, dtype: np.dtype[Any], source: Source) -> str:
+    def add_parameter(self, preferred: str, dtype: DType, source: Source) -> str:
         self.parameters.append(Parameter(self.names.new(preferred), stored_type(dtype), source))
         return self.parameters[-1].name
 

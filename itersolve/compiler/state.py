@@ -5,19 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import Value
+from itersolve.support.dtypes import DType
 
 HALT = "halt"
 
 
 @dataclass(frozen=True)
 class Program:
-    dtype: np.dtype[Any]  # of every vector variable but conditions
+    dtype: DType  # of every vector variable but conditions
     sections: Mapping[str, Callable[[State], None]]  # it begins with the first
     inputs: Mapping[str, Kind]
     outputs: tuple[str, ...]

@@ -1,7 +1,6 @@
 """An update, in place, of rows that do not depend on each other: one colour of a Gauss-Seidel sweep."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from itersolve.compiler.bindings import Component
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value
 from itersolve.compiler.traced import Traced
+from itersolve.support.dtypes import HostArray
 
 
 @dataclass(eq=False)
@@ -17,7 +17,7 @@ class Sweep(Component):
     """`z[rows] = weights * source[rows] − couplings @ z`. The couplings touch only rows that are already set."""
 
     rows: NDArray[np.uint32]
-    weights: NDArray[Any]
+    weights: HostArray
     couplings: Matrix
 
     def __call__(self, source: Value, z: Value | None) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 
 from itersolve.compiler.bindings import Input, Space
 from itersolve.compiler.nodes import Kind, Node, Tape
-from itersolve.support.dtypes import BOOL, INT, REAL, real_part, widest
+from itersolve.support.dtypes import BOOL, INT, REAL, DType, real_part, widest
 
 _COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 _UFUNCS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "bitwise_and": "&", "bitwise_or": "|"}
@@ -47,7 +47,7 @@ def common_space(tape: Tape, nodes: tuple[Node, ...]) -> Space | None:
     return spaces.pop() if spaces else None
 
 
-def common_dtype(nodes: tuple[Node, ...]) -> np.dtype[Any]:
+def common_dtype(nodes: tuple[Node, ...]) -> DType:
     """NumPy's promotion, except that a scalar never widens the precision of a vector."""
     precise = [node.dtype for node in nodes if node.is_vector and node.dtype.kind in "fc"]
     if not precise:
@@ -55,7 +55,7 @@ def common_dtype(nodes: tuple[Node, ...]) -> np.dtype[Any]:
     return np.result_type(*precise, *(np.complex64 for node in nodes if node.dtype.kind == "c"))
 
 
-def cast(tape: Tape, node: Node, dtype: np.dtype[Any]) -> Node:
+def cast(tape: Tape, node: Node, dtype: DType) -> Node:
     return node if node.dtype == dtype else tape.node("cast", (node,), Kind(dtype, node.space))
 
 
@@ -86,7 +86,7 @@ class Traced:
     def derive(self, op: str, args: tuple[Node, ...], kind: Kind, detail: Any = None) -> Traced:
         return Traced(self.tape, self.tape.node(op, args, kind, detail))
 
-    def elementwise(self, op: str, dtype: np.dtype[Any]) -> Traced:
+    def elementwise(self, op: str, dtype: DType) -> Traced:
         return self.derive(op, (self.node,), Kind(dtype, self.node.space))
 
     __add__, __radd__ = _binary("+"), _binary("+", reflected=True)
@@ -99,7 +99,7 @@ class Traced:
     __eq__, __ne__ = _binary("=="), _binary("!=")  # type: ignore[assignment]
 
     @property
-    def dtype(self) -> np.dtype[Any]:
+    def dtype(self) -> DType:
         return self.node.dtype
 
     @property

@@ -10,19 +10,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.compiler.bindings import Component, Size, Space, Untraced
 from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import Value, widen
 from itersolve.compiler.traced import Traced, lift
-from itersolve.support.dtypes import INT, REAL, widest
+from itersolve.support.dtypes import INT, REAL, DType, HostArray, widest
 
 
 @dataclass(eq=False)
 class Workspace(Component):
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
     size: Untraced[int]
 
     @property
@@ -30,7 +29,7 @@ class Workspace(Component):
         return self.size * self.dtype.itemsize
 
     @cached_property
-    def entries(self) -> NDArray[Any]:
+    def entries(self) -> HostArray:
         """For the NumPy reference. Each engine has its own."""
         return np.zeros(self.size, self.dtype)
 
@@ -42,7 +41,7 @@ class Basis(Workspace):
     capacity: Size
     space: Space
 
-    def __init__(self, name: str, dtype: np.dtype[Any], capacity: int, space: Space) -> None:
+    def __init__(self, name: str, dtype: DType, capacity: int, space: Space) -> None:
         super().__init__(name, dtype, (capacity + 1) * space.size)  # the CPU builds a combination in the last
         self.capacity, self.space = Size(capacity), space
 
@@ -53,7 +52,7 @@ class Basis(Workspace):
         self.rows(index + 1)[index] = vector
         return vector
 
-    def rows(self, count: int) -> NDArray[Any]:
+    def rows(self, count: int) -> HostArray:
         return self.entries.reshape(self.capacity + 1, self.space.size)[:count]
 
 
@@ -90,7 +89,7 @@ class Routine(Component):
 
     function: Callable[..., Any]
     workspaces: tuple[Workspace, ...]
-    returns: np.dtype[Any] = REAL
+    returns: DType = REAL
 
     def __call__(self, *scalars: Value) -> Value:
         if isinstance(first := scalars[0], Traced):

@@ -4,14 +4,14 @@ import cmath
 import csv
 import re
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.io import limits
 from itersolve.io.precision import narrowed
 from itersolve.io.text import SINGLE_PRECISION_NOTE, Block, quoted, without_fortran_exponents
+from itersolve.support.dtypes import HostArray
 
 _SEPARATORS = " \t,;|\"'"
 # These stand where a value should be, so they are never passed over as a heading or a comment.
@@ -27,7 +27,7 @@ class _Line(NamedTuple):
     text: str
 
 
-def read_delimited(blocks: Iterable[Block]) -> NDArray[Any]:
+def read_delimited(blocks: Iterable[Block]) -> HostArray:
     headings, body = _split_at_first_value(blocks)
     values = _plain_column(body)
     if values is None:
@@ -72,7 +72,7 @@ def _is_heading(line: str) -> bool:
     return any(map(str.isalpha, content)) and not _BEGINS_A_NUMBER.match(content) and not _MISSING.fullmatch(content)
 
 
-def _plain_column(body: list[Block]) -> NDArray[Any] | None:
+def _plain_column(body: list[Block]) -> HostArray | None:
     """The fast path, for one finite number on each line."""
     dtype = complex if any("j" in block.text for block in body) else float
     try:
@@ -161,7 +161,7 @@ def _spells(field: str, number: int) -> bool:
         return False
 
 
-def _numbers(cells: list[_Line]) -> NDArray[Any]:
+def _numbers(cells: list[_Line]) -> HostArray:
     with_commas = [cell for cell in cells if "," in cell.text]
     if with_commas:
         number, text = with_commas[0]

@@ -1,28 +1,27 @@
 """Assembles the matrix that a Matrix Market file describes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.io.limits import check_shape
 from itersolve.io.market_entries import Table, read_entries
 from itersolve.io.market_header import Header, read_header
 from itersolve.io.precision import check_sums, narrowed
 from itersolve.io.text import Block
+from itersolve.support.dtypes import HostArray
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-Array = NDArray[Any]
-Triplets = tuple[Array, Array, Array]
+Triplets = tuple[HostArray, HostArray, HostArray]
 
 # The two triangles of an assembled matrix often differ by rounding.
 _MIRROR_TOLERANCE = 100 * np.finfo(np.float64).eps
 
 
-def read_market(first: Block, rest: Iterator[Block]) -> "csr_array | Array":
+def read_market(first: Block, rest: Iterator[Block]) -> "csr_array | HostArray":
     header, blocks = read_header(first, rest)
     table = read_entries(header, blocks)
     check_shape(header.shape, len(table))
@@ -39,7 +38,7 @@ def read_market(first: Block, rest: Iterator[Block]) -> "csr_array | Array":
     return A
 
 
-def _values(table: Table, header: Header) -> Array:
+def _values(table: Table, header: Header) -> HostArray:
     if header.field == "pattern":
         return np.ones(len(table))
     parts = np.ascontiguousarray(table[:, header.index_fields :])
@@ -47,13 +46,13 @@ def _values(table: Table, header: Header) -> Array:
     return (parts.view(np.complex128) if header.field == "complex" else parts).ravel()
 
 
-def _mirrored(values: Array, symmetry: str) -> Array:
+def _mirrored(values: HostArray, symmetry: str) -> HostArray:
     if symmetry == "skew-symmetric":
         return -values
     return values.conj() if symmetry == "hermitian" else values
 
 
-def _dense(values: Array, header: Header) -> Array:
+def _dense(values: HostArray, header: Header) -> HostArray:
     """The file lists columns; of a matrix with a symmetry, their parts in the lower triangle."""
     if header.symmetry == "general":
         return np.ascontiguousarray(values.reshape(header.shape, order="F"))

@@ -7,13 +7,13 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib import format as npy
-from numpy.typing import NDArray
 
 from itersolve.io.limits import check_shape
 from itersolve.io.precision import as_finite_floats, check_sums
 from itersolve.io.text import quoted
 from itersolve.io.unpack import CHUNK_BYTES, check_promised_size, open_zip_member
 from itersolve.sparse.structure import checked_sparse
+from itersolve.support.dtypes import HostArray
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _HEADER_READERS = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
 
 
-def read_npy(stream: IO[bytes]) -> NDArray[Any]:
+def read_npy(stream: IO[bytes]) -> HostArray:
     """Unlike np.load, this allocates only as the data arrives."""
     version = npy.read_magic(stream)
     try:
@@ -42,7 +42,7 @@ def read_npy(stream: IO[bytes]) -> NDArray[Any]:
     return np.frombuffer(content, dtype).reshape(shape, order="F" if fortran_order else "C")
 
 
-def read_npz(archive: zipfile.ZipFile) -> "csr_array | NDArray[Any]":
+def read_npz(archive: zipfile.ZipFile) -> "csr_array | HostArray":
     """A sparse matrix from scipy.sparse.save_npz, or the only array from numpy.savez."""
     names = [name.removesuffix(".npy") for name in archive.namelist()]
     if len(names) == 1:
@@ -52,7 +52,7 @@ def read_npz(archive: zipfile.ZipFile) -> "csr_array | NDArray[Any]":
     return _sparse(archive)
 
 
-def _member(archive: zipfile.ZipFile, name: str) -> NDArray[Any]:
+def _member(archive: zipfile.ZipFile, name: str) -> HostArray:
     if f"{name}.npy" not in archive.namelist():
         raise ValueError(f"the sparse matrix lacks its array {name!r}")
     with open_zip_member(archive, f"{name}.npy") as stream:

@@ -1,12 +1,11 @@
 """Brings arrays to one of the four types that the solvers work in."""
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
+
+from itersolve.support.dtypes import HostArray
 
 
-def as_finite_floats(values: NDArray[Any]) -> NDArray[Any]:
+def as_finite_floats(values: HostArray) -> HostArray:
     """Single precision stays single; everything else becomes double, in the machine's byte order."""
     kind, size = values.dtype.kind, values.dtype.itemsize
     if kind not in "biufc":
@@ -21,12 +20,12 @@ def as_finite_floats(values: NDArray[Any]) -> NDArray[Any]:
     return floats
 
 
-def check_sums(values: NDArray[Any]) -> None:
+def check_sums(values: HostArray) -> None:
     if not np.isfinite(values).all():
         raise ValueError("repeated entries add up to a value that is not finite")
 
 
-def narrowed(values: NDArray[Any]) -> NDArray[Any]:
+def narrowed(values: HostArray) -> HostArray:
     """The values in single precision, unless that would change one of them."""
     with np.errstate(over="ignore"):
         single = values.astype(np.complex64 if values.dtype.kind == "c" else np.float32)

@@ -3,11 +3,10 @@
 import os
 import zipfile
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 from numpy.lib.format import MAGIC_PREFIX
-from numpy.typing import NDArray
 
 from itersolve.io.delimited import read_delimited
 from itersolve.io.market import read_market
@@ -16,12 +15,13 @@ from itersolve.io.numpy_files import read_npy, read_npz
 from itersolve.io.precision import as_finite_floats
 from itersolve.io.text import read_blocks
 from itersolve.io.unpack import first_bytes, open_unpacked
+from itersolve.support.dtypes import HostArray
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def read_matrix(path: str | os.PathLike[str]) -> "csr_array | NDArray[Any]":
+def read_matrix(path: str | os.PathLike[str]) -> "csr_array | HostArray":
     """Reads Matrix Market (plain, compressed, or a SuiteSparse archive), SciPy's `.npz` or NumPy's `.npy`.
 
     A sparse file gives a canonical `csr_array`, and a dense one an ndarray. A file that cannot be read with
@@ -34,7 +34,7 @@ def read_matrix(path: str | os.PathLike[str]) -> "csr_array | NDArray[Any]":
         return matrix
 
 
-def read_vector(path: str | os.PathLike[str]) -> NDArray[Any]:
+def read_vector(path: str | os.PathLike[str]) -> HostArray:
     """Reads one column or one row from Matrix Market, `.npy`, text or CSV, as a 1-D array.
 
     From a SuiteSparse archive it takes the right-hand side, NAME_b.mtx. Errors are those of `read_matrix`.
@@ -46,7 +46,7 @@ def read_vector(path: str | os.PathLike[str]) -> NDArray[Any]:
         return np.ravel(vector if isinstance(vector, np.ndarray) else vector.toarray())
 
 
-def _read(content: IO[bytes] | zipfile.ZipFile, allow_delimited: bool) -> "csr_array | NDArray[Any]":
+def _read(content: IO[bytes] | zipfile.ZipFile, allow_delimited: bool) -> "csr_array | HostArray":
     if isinstance(content, zipfile.ZipFile):
         return read_npz(content)
     if first_bytes(content).startswith(MAGIC_PREFIX):

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from itersolve.io.precision import as_finite_floats
 from itersolve.io.text import SINGLE_PRECISION_NOTE
+from itersolve.support.dtypes import HostArray
 
 VECTOR_SUFFIXES = (".mtx", ".npy", ".txt")
 _LINES_AT_ONCE = 1 << 16
@@ -70,26 +71,26 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def _write_npy(file: IO[bytes], x: NDArray[Any]) -> None:
+def _write_npy(file: IO[bytes], x: HostArray) -> None:
     np.save(file, x, allow_pickle=False)
 
 
-def _write_market(file: IO[bytes], x: NDArray[Any]) -> None:
+def _write_market(file: IO[bytes], x: HostArray) -> None:
     field = "complex" if x.dtype.kind == "c" else "real"
     file.write(f"%%MatrixMarket matrix array {field} general\n{_precision_note(x, '%')}{len(x)} 1\n".encode())
     _write_lines(file, x, "{0.real!r} {0.imag!r}".format if field == "complex" else repr)
 
 
-def _write_text(file: IO[bytes], x: NDArray[Any]) -> None:
+def _write_text(file: IO[bytes], x: HostArray) -> None:
     # Two columns could be taken for an index and a value, so a complex number is one word.
     file.write(_precision_note(x, "#").encode())
     _write_lines(file, x, "{0.real!r}{0.imag:+}j".format if x.dtype.kind == "c" else repr)
 
 
-def _precision_note(x: NDArray[Any], comment_sign: str) -> str:
+def _precision_note(x: HostArray, comment_sign: str) -> str:
     return f"{comment_sign} {SINGLE_PRECISION_NOTE}\n" if x.real.dtype == np.float32 else ""
 
 
-def _write_lines(file: IO[bytes], x: NDArray[Any], emit: Callable[[Any], str]) -> None:
+def _write_lines(file: IO[bytes], x: HostArray, emit: Callable[[Any], str]) -> None:
     for start in range(0, len(x), _LINES_AT_ONCE):
         file.write(("\n".join(map(emit, x[start : start + _LINES_AT_ONCE].tolist())) + "\n").encode())

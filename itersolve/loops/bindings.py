@@ -14,11 +14,12 @@ from itersolve.gpu.launch import Dimensions
 from itersolve.gpu.values import Value, as_value
 from itersolve.loops.operands import Fixed, Param, describe
 from itersolve.support.checks import check_integer
+from itersolve.support.dtypes import DType
 
 _LIMITS = {"grid": (2**31 - 1, 65535, 65535), "block": (1024, 1024, 64)}
 _MOST_THREADS = 1024
 
-ParamTypes = dict[str, tuple[np.dtype[Any], int | None]]  # the entries' type, and an array's dimensions
+ParamTypes = dict[str, tuple[DType, int | None]]  # the entries' type, and an array's dimensions
 
 
 def as_dimensions(given: Any, role: str, label: str) -> Dimensions:
@@ -114,7 +115,7 @@ class Bindings(Mapping[str, Any]):
         raise TypeError(f"{param} {origin} {wanted}, and is now given {describe(value)}")
 
 
-def convert(scalar: np.generic, dtype: np.dtype[Any]) -> np.generic | None:
+def convert(scalar: np.generic, dtype: DType) -> np.generic | None:
     """The scalar in another type, or None if that would lose more than rounding does."""
     if dtype.kind not in "biufc" or (scalar.dtype.kind == "c" and dtype.kind != "c"):
         return None

@@ -11,6 +11,7 @@ import numpy as np
 from itersolve.gpu.arrays import why_not_writeable
 from itersolve.gpu.signatures import View
 from itersolve.gpu.values import Value, as_value, view_of
+from itersolve.support.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Word:
     """One of a loop's own counters, which a kernel sees as an array of one entry."""
 
     name: str
-    dtype: np.dtype[Any]
+    dtype: DType
 
     def __repr__(self) -> str:
         return f"loop.{self.name}"

@@ -2,10 +2,8 @@
 
 import itertools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.signatures import View
@@ -13,6 +11,7 @@ from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import read_into
 from itersolve.gpu.values import Value, view_of
 from itersolve.loops.operands import Leaf
+from itersolve.support.dtypes import HostArray
 
 
 class Staging:
@@ -21,7 +20,7 @@ class Staging:
     def __init__(self, stream: Stream) -> None:
         self._stream = stream
         self._memory: dict[Leaf, DeviceMemory] = {}
-        self._arrays: dict[Leaf, NDArray[Any]] = {}
+        self._arrays: dict[Leaf, HostArray] = {}
 
     def place(self, values: Mapping[Leaf, Value]) -> dict[Leaf, View]:
         """Where each host array will be. Names for the same array share a copy."""

@@ -12,6 +12,7 @@ from itersolve.operators.nullspace import Projection
 from itersolve.preconditioners.chebyshev import next_weights
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.preconditioners.spectrum import check_bounds, extreme_eigenvalues
+from itersolve.support.dtypes import DType
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Chebyshev(Method):
         return self.bounds is None
 
     def _constants(
-        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: np.dtype[Any]
+        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
     ) -> dict[str, Any]:
         matrix = None if self.bounds is not None else A.entries("estimating Chebyshev's bounds", "give bounds=")
         if matrix is not None and matrix.first_non_finite is not None:

@@ -13,7 +13,7 @@ from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Projection
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.support.checks import check_integer
-from itersolve.support.dtypes import INT, widest
+from itersolve.support.dtypes import INT, DType, widest
 
 LONGEST_RESTART = 4096
 
@@ -33,7 +33,7 @@ class GMRES(Method):
         return max(1, min(self.restart, rows))
 
     def _constants(
-        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: np.dtype[Any]
+        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
     ) -> dict[str, Any]:
         size = self._period(A.rows)
         V = Basis("V", dtype, size, A.space)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-import numpy as np
-
 from itersolve.compiler.primitives import Value, where
 from itersolve.compiler.state import State, Variables
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Projection
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.result import Status
+from itersolve.support.dtypes import DType
 
 
 class MethodState(Variables):
@@ -97,7 +96,7 @@ class Method(ABC):
         return given
 
     def _constants(
-        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: np.dtype[Any]
+        self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
     ) -> dict[str, Any]:
         """More attributes of `s`, made once for a matrix. They are components, or their leaves."""
         return {}

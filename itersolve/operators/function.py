@@ -11,7 +11,6 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
@@ -21,7 +20,7 @@ from itersolve.operators.matvec import Matvec
 from itersolve.sparse.inputs import checked_vector
 from itersolve.sparse.limits import MAX_ROWS
 from itersolve.support.checks import check_flag, check_integer
-from itersolve.support.dtypes import working_dtype
+from itersolve.support.dtypes import HostArray, working_dtype
 
 
 class Operator:
@@ -108,13 +107,13 @@ class Operator:
             )
         self.dtype, self._hermitian = working_dtype(np.dtype(dtype)), check_flag("hermitian", hermitian)
         self._library: str | None = None  # of the arrays that a matvec takes, if it is not that of b
-        self._diagonal: NDArray[Any] | None = None
+        self._diagonal: HostArray | None = None
         if diagonal is not None:
             given = np.full(self.shape, diagonal) if np.isscalar(diagonal) else diagonal
             entries = checked_vector(given, "diagonal", self.shape)
             self._diagonal = as_host(entries).flatten()
 
-    def _checked_args(self, args: Any) -> tuple[NDArray[Any] | DeviceArray, ...]:
+    def _checked_args(self, args: Any) -> tuple[HostArray | DeviceArray, ...]:
         if not isinstance(args, tuple | list):
             raise TypeError(f"args must be a tuple, not {type(args).__name__}: write args=(value,)")
         assert self._function is not None

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array, wait_for_producers
 from itersolve.gpu.device import get_device
 from itersolve.gpu.libraries import check_readable, library_of
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import as_host, copy_in, from_host
+from itersolve.support.dtypes import DType, HostArray
 
 _RETURNED = "the result of the matvec"
 
@@ -76,12 +76,12 @@ class Matvec:
             self._has_compared_on_device = bool(as_host(DeviceArray(x, "x")).any())  # for zero, any two agree
 
 
-def _mark(dtype: np.dtype[Any]) -> NDArray[Any]:
+def _mark(dtype: DType) -> HostArray:
     """A number that no product consists of. It is next to zero, and so harms no function that scales `out` by 0."""
     return np.array(np.finfo(dtype).tiny * 1.2345678, dtype)
 
 
-def _is_written(out: NDArray[Any]) -> bool:
+def _is_written(out: HostArray) -> bool:
     mark = _mark(out.dtype)
     return bool(out.size == 0 or out.flat[0] != mark or (out != mark).any())
 

@@ -99,7 +99,7 @@ class AMG(Preconditioner):
         assert self._matrix is not None
         return MatrixOperator(SparseMatrix.from_host(self._matrix, "AMG's matrix"), name="B", space=A.space)
 
-    def _dtypes(self) -> tuple[np.dtype[Any], ...]:
+    def _dtypes(self) -> tuple[DType, ...]:
         """Its matrices are rounded to the precision of the solve, but complex ones make the solve complex."""
         given = [self._modes, self._matrix]
         return tuple(np.dtype(np.complex64) for data in given if data is not None and data.dtype.kind == "c")

@@ -1,7 +1,6 @@
 """A fixed number of Chebyshev steps on the diagonally scaled matrix. Multigrid smooths with the same."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPrecon
 from itersolve.preconditioners.spectrum import check_bounds
 from itersolve.sparse.spectral_radius import radius_bound
 from itersolve.support.checks import check_integer
-from itersolve.support.dtypes import HostArray
+from itersolve.support.dtypes import DType, HostArray
 
 HIGHEST_DEGREE = 64
 
@@ -75,7 +74,7 @@ class Chebyshev(Preconditioner):
         check_integer("degree", self.degree, 1, HIGHEST_DEGREE)
         check_bounds(self.bounds)
 
-    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
+    def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         scaling = A.inverse_diagonal(dtype, needed_by="the Chebyshev preconditioner")
         if self.bounds is None:
             high = radius_bound(A.entries("estimating Chebyshev's bounds", "give bounds="), scaling.values)

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.compiler.bindings import Component, Space
 from itersolve.compiler.matrix import Matrix
@@ -16,7 +15,7 @@ from itersolve.preconditioners.preconditioner import Product, SetUpPreconditione
 from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.spectral_radius import radius_bound
 from itersolve.sparse.storage import stored_matrix
-from itersolve.support.dtypes import REAL, DType
+from itersolve.support.dtypes import REAL, DType, HostArray
 
 LARGEST_DIRECT = 2000  # rows of a coarsest level that is inverted; a larger one is only smoothed
 # The smoother's degree, and the share of the largest eigenvalue above which it aims. One step suits the finest level,
@@ -69,7 +68,7 @@ def v_cycle(levels: list[Level], dtype: DType, is_finest: bool = True) -> VCycle
     return VCycle(smoother, _Correction(*transfers, v_cycle(levels[1:], dtype, is_finest=False)))
 
 
-def _pseudo_inverse(A: MatrixOperator, dtype: np.dtype[Any]) -> NDArray[Any]:
+def _pseudo_inverse(A: MatrixOperator, dtype: DType) -> HostArray:
     """Of the matrix scaled to a unit diagonal, so that uneven rows are not taken for a null space.
 
     A null direction gets the smallest weight rather than none, so that the cycle stays nonsingular.

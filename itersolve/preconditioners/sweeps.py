@@ -15,7 +15,7 @@ from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPrecon
 from itersolve.sparse.formats.csr import CsrMatrix
 from itersolve.sparse.matrix import SparseMatrix
 from itersolve.support.checks import check_real
-from itersolve.support.dtypes import in_precision, in_precision_of
+from itersolve.support.dtypes import DType, HostArray, in_precision, in_precision_of
 
 MOST_COLOURS = 512  # each is a kernel
 
@@ -59,7 +59,7 @@ class ForwardSweep(Preconditioner):
     def __post_init__(self) -> None:
         check_real("omega", self.omega, above=0, below=2)
 
-    def _set_up(self, A: LinearOperator, dtype: np.dtype[Any]) -> SetUpPreconditioner:
+    def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         from scipy import sparse
 
         matrix = sparse.csr_array(A.entries("a Gauss-Seidel sweep", "use Jacobi").on_host)
@@ -72,7 +72,7 @@ class ForwardSweep(Preconditioner):
             )
         scaled = sparse.csr_array(sparse.diags_array(weights) @ matrix)
 
-        def sweep(colour: int, own_weights: NDArray[Any], coupled: NDArray[np.bool_]) -> Sweep:
+        def sweep(colour: int, own_weights: HostArray, coupled: NDArray[np.bool_]) -> Sweep:
             rows = np.flatnonzero(colours == colour)
             part = scaled[rows]
             part.data[~coupled[part.indices]] = 0

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.arrays import DeviceArray
@@ -20,6 +19,7 @@ from itersolve.result import Result
 from itersolve.solving.solver import Solver
 from itersolve.solving.target import available_modes, choose_gpu, choose_target
 from itersolve.support.checks import check_integer
+from itersolve.support.dtypes import HostArray
 from itersolve.support.plotting import draw_times
 from itersolve.support.tables import html_table, table
 
@@ -170,5 +170,5 @@ def _seconds(run: Callable[..., object], *args: Any, **options: Any) -> float:
     return time.perf_counter() - started
 
 
-def _entries(array: Any) -> NDArray[Any]:
+def _entries(array: Any) -> HostArray:
     return to_host(array) if isinstance(array, DeviceArray) else np.array(array)

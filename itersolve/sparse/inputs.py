@@ -4,11 +4,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array
 from itersolve.gpu.libraries import check_readable, library_of
-from itersolve.support.dtypes import real_part
+from itersolve.support.dtypes import DType, HostArray, real_part
 
 
 def checked_vector(vector: Any, name: str, shape: tuple[int, ...], batch: bool = False) -> Vector:
@@ -29,7 +28,7 @@ def checked_array(array: Any, name: str) -> Vector:
     return view
 
 
-def checked_columns(vectors: Any, name: str, rows: int | None) -> NDArray[Any]:
+def checked_columns(vectors: Any, name: str, rows: int | None) -> HostArray:
     """One vector, a list of them, or an array of them either way round: as columns, in double precision."""
     array = host_array(vectors, name, "vectors on the host")
     _check_finite(array, name)
@@ -42,7 +41,7 @@ def checked_columns(vectors: Any, name: str, rows: int | None) -> NDArray[Any]:
     return array.astype(np.result_type(array, np.float64))
 
 
-def host_array(value: Any, name: str, expected: str) -> NDArray[Any]:
+def host_array(value: Any, name: str, expected: str) -> HostArray:
     check_readable(value, name)
     if library_of(value) == "jax" or getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):
         raise TypeError(f"{name} must be {expected}, not a sparse {type(value).__name__}")
@@ -58,19 +57,19 @@ def host_array(value: Any, name: str, expected: str) -> NDArray[Any]:
     return array
 
 
-def check_dtype(dtype: np.dtype[Any], name: str) -> None:
+def check_dtype(dtype: DType, name: str) -> None:
     if dtype.kind not in "biufc":
         raise TypeError(f"{name} must hold numbers, not {dtype}")
     if real_part(dtype).itemsize > 8:
         raise TypeError(f"{name} is {dtype}, and the widest supported is double precision: convert it with astype()")
 
 
-def _first_non_finite(array: NDArray[Any]) -> int | None:
+def _first_non_finite(array: HostArray) -> int | None:
     finite = np.isfinite(array)
     return None if finite.all() else int(np.argmin(finite))
 
 
-def _check_finite(array: NDArray[Any], name: str) -> None:
+def _check_finite(array: HostArray, name: str) -> None:
     if (bad := _first_non_finite(array)) is not None:
         position = ", ".join(str(index) for index in np.unravel_index(bad, array.shape))
         raise ValueError(not_finite(f"{name}[{position}]", array.flat[bad]))

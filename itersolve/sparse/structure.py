@@ -9,9 +9,9 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from itersolve.sparse.limits import check_entries
+from itersolve.support.dtypes import HostArray
 
 
 class _Malformed(Exception):
@@ -37,7 +37,7 @@ def check_structure(A: Any, name: str = "A") -> None:
         raise ValueError(f"{name} is a malformed {A.format.upper()} matrix: {cause}") from None
 
 
-def checked_sparse(format: str, shape: tuple[int, int], data: NDArray[Any], indices: dict[str, Any], name: str) -> Any:
+def checked_sparse(format: str, shape: tuple[int, int], data: HostArray, indices: dict[str, Any], name: str) -> Any:
     """A SciPy array of these parts. `indices` go by attribute name, in the order that the constructor takes them.
 
     The check comes first, because the constructor hides faults: it drops the entries after the end of `indptr`.
@@ -72,7 +72,7 @@ def _check_bsr(A: Any) -> None:
     _check_compressed(A, blocks, ("block row", rows // height), ("block column", columns // width))
 
 
-def _check_compressed(A: Any, values: NDArray[Any], outer: tuple[str, int], inner: tuple[str, int]) -> None:
+def _check_compressed(A: Any, values: HostArray, outer: tuple[str, int], inner: tuple[str, int]) -> None:
     indptr, indices = _integers(A.indptr, "indptr"), _integers(A.indices, "indices")
     axis, size = outer
     if len(indptr) != size + 1:
@@ -123,14 +123,14 @@ def _check_lil(A: Any) -> None:
     _check_range(_integers(every_index, "rows"), "column", columns)
 
 
-def _values(A: Any, ndim: int) -> NDArray[Any]:
+def _values(A: Any, ndim: int) -> HostArray:
     values = np.asarray(A.data)
     if values.ndim != ndim:
         raise _Malformed(f"data must be {ndim}-D, not {values.ndim}-D")
     return values
 
 
-def _integers(array: Any, what: str) -> NDArray[Any]:
+def _integers(array: Any, what: str) -> HostArray:
     integers = np.asarray(array)
     if integers.ndim != 1:
         raise _Malformed(f"{what} must be 1-D, not {integers.ndim}-D")
@@ -139,7 +139,7 @@ def _integers(array: Any, what: str) -> NDArray[Any]:
     return integers
 
 
-def _check_range(indices: NDArray[Any], axis: str, size: int) -> None:
+def _check_range(indices: HostArray, axis: str, size: int) -> None:
     if not indices.size:
         return
     if (lowest := int(indices.min())) < 0:

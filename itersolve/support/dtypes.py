@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# For entries whose type is known only at run time. With np.generic, NumPy's stubs would allow no arithmetic or finfo.
 DType = np.dtype[Any]
-HostArray = NDArray[Any]  # of a type that is known only at run time
+HostArray = NDArray[Any]
 
 BOOL, INT, REAL, COMPLEX = (np.dtype(name) for name in ("bool", "int64", "float64", "complex128"))
 BYTE, INDEX = np.dtype(np.uint8), np.dtype(np.uint32)
