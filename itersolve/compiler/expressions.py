@@ -3,7 +3,6 @@
 import keyword
 import re
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -48,14 +47,14 @@ def type_name(dtype: DType) -> str:
     return "bool_" if dtype == BOOL else dtype.name
 
 
-def literal(value: Any, dtype: DType) -> str:
+def literal(value: complex, dtype: DType) -> str:
     """A bare float literal would promote a float32 expression."""
     if dtype.kind == "c":
         return f"{dtype.name}(complex({complex(value).real!r}, {complex(value).imag!r}))"
     if dtype in (BOOL, INT, REAL):
         text = repr(dtype.type(value).item())
         return f"({text})" if text.startswith("-") else text
-    return f"{dtype.name}({float(value)!r})"
+    return f"{dtype.name}({float(value.real)!r})"
 
 
 def converted(text: str, source: DType, target: DType) -> str:

@@ -1,17 +1,15 @@
 """The functions a program is written with. Each works on traced values and on NumPy's alike."""
 
-from typing import Any
-
 import numpy as np
 
 from itersolve.compiler.nodes import Kind, Node
+from itersolve.compiler.traced import Operand as Operand
 from itersolve.compiler.traced import Traced, common_dtype, common_space, lift
+from itersolve.compiler.traced import Value as Value
 from itersolve.support.dtypes import BOOL, REAL, widest
 
-Value = Any  # a Traced, or a NumPy vector or scalar in the reference
 
-
-def _traced(*values: Value) -> Traced | None:
+def _traced(*values: Operand) -> Traced | None:
     return next((value for value in values if isinstance(value, Traced)), None)
 
 
@@ -23,7 +21,11 @@ def _vectors(function: str, source: Traced, *values: Value) -> tuple[Node, ...]:
     return nodes
 
 
-def is_vector(value: Value) -> bool:
+def _numpy_dot(left: Value, right: Value) -> Value:
+    return np.asarray(np.vdot(widen(left), widen(right)))[()]
+
+
+def is_vector(value: Operand) -> bool:
     return value.node.is_vector if isinstance(value, Traced) else np.ndim(value) > 0
 
 
@@ -42,7 +44,7 @@ def named(name: str, value: Value) -> Value:
 def dot(left: Value, right: Value) -> Value:
     """The inner product, summed in double precision. It conjugates `left`."""
     if (source := _traced(left, right)) is None:
-        return squared_norm(left) if left is right else np.vdot(widen(left), widen(right))
+        return squared_norm(left) if left is right else _numpy_dot(left, right)
     nodes = _vectors("dot", source, left, right)
     if nodes[0] is nodes[1]:
         return squared_norm(source)
@@ -55,7 +57,7 @@ def dot(left: Value, right: Value) -> Value:
 def squared_norm(vector: Value) -> Value:
     if isinstance(vector, Traced):
         return vector.derive("squares", _vectors("norm", vector, vector), Kind(REAL))
-    return np.vdot(widen(vector), widen(vector)).real
+    return _numpy_dot(vector, vector).real
 
 
 def norm(vector: Value) -> Value:
@@ -74,7 +76,7 @@ def safe_norm(vector: Value) -> Value:
     return where(plain < 1e-125, grown * (1 / scale), where(isfinite(plain), plain, shrunk * scale))
 
 
-def sqrt(value: Value) -> Value:
+def sqrt(value: Value | float) -> Value:
     """The square root of a real value."""
     if not isinstance(value, Traced):
         return np.sqrt(value)
@@ -91,7 +93,7 @@ def zeros_like(value: Value) -> Value:
     return value.derive("zeros", (), value.node.kind) if isinstance(value, Traced) else np.zeros_like(value)[()]
 
 
-def where(condition: Value, if_true: Value, if_false: Value) -> Value:
+def where(condition: Operand, if_true: Operand, if_false: Operand) -> Value:
     """Chooses between two values. Both are computed, and a NaN in the one not chosen does no harm."""
     if (source := _traced(condition, if_true, if_false)) is None:
         return np.asarray(np.where(condition, if_true, if_false))[()]
@@ -101,9 +103,9 @@ def where(condition: Value, if_true: Value, if_false: Value) -> Value:
     return source.derive("where", nodes, Kind(common_dtype(nodes[1:]), common_space(source.tape, nodes)))
 
 
-def minimum(left: Value, right: Value) -> Value:
+def minimum(left: Value | float, right: Value | float) -> Value:
     return where(right < left, right, left)
 
 
-def maximum(left: Value, right: Value) -> Value:
+def maximum(left: Value | float, right: Value | float) -> Value:
     return where(right > left, right, left)

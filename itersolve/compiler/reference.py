@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from itersolve.compiler.primitives import Value
+from itersolve.compiler.primitives import Operand, Value
 from itersolve.compiler.state import HALT, Program, State
 from itersolve.support.dtypes import widest
 
@@ -14,7 +14,7 @@ class _Abandoned(Exception):
 
 
 class Reference(State):
-    def __init__(self, program: Program, inputs: Mapping[str, Value]) -> None:
+    def __init__(self, program: Program, inputs: Mapping[str, Operand]) -> None:
         self.program = program
         self.variables: dict[str, Value] = {}
         self.logs = {name: np.zeros(size) for name, size in program.logs.items()}
@@ -26,7 +26,7 @@ class Reference(State):
         while section != HALT:
             self._before = dict(self.variables)
             self._next: list[str] = []
-            self._entries: list[tuple[str, int, float]] = []
+            self._entries: list[tuple[str, int, Operand]] = []
             try:
                 with np.errstate(all="ignore"):
                     self.program.sections[section](self)
@@ -39,23 +39,23 @@ class Reference(State):
     def get(self, name: str) -> Value:
         return self.variables[name]
 
-    def set(self, name: str, value: Value) -> None:
+    def set(self, name: str, value: Operand) -> None:
         array = np.asarray(value)
         if array.ndim == 0:
             self.variables[name] = array.astype(widest(array.dtype))[()]
         else:
             self.variables[name] = array if array.dtype == bool else array.astype(self.program.dtype, copy=False)
 
-    def jump(self, target: str, when: Value = True) -> None:
+    def jump(self, target: str, when: Operand = True) -> None:
         if when:
             self._next.append(target)
 
-    def abandon(self, when: Value, target: str, assign: Mapping[str, int]) -> None:
+    def abandon(self, when: Operand, target: str, assign: Mapping[str, int]) -> None:
         if when:
             self.variables, self._next = self._before, [target]
             for name, value in assign.items():
                 self.set(name, value)
             raise _Abandoned
 
-    def log(self, name: str, index: Value, value: Value) -> None:
-        self._entries.append((name, index, value))
+    def log(self, name: str, index: Value, value: Operand) -> None:
+        self._entries.append((name, int(index), value))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from itersolve.compiler.nodes import Kind
-from itersolve.compiler.primitives import Value
+from itersolve.compiler.primitives import Operand, Value
 from itersolve.support.dtypes import DType
 
 HALT = "halt"
@@ -24,7 +24,7 @@ class Program:
 
 
 class LaunchOrder(NamedTuple):
-    """The usual order of the sections, which a graph follows. Any other path only takes more trips."""
+    """The usual order of the sections, which a graph follows. Any other path only takes more launches."""
 
     before: tuple[str, ...]
     body: str  # is unrolled
@@ -40,18 +40,18 @@ class State(ABC):
         """Raises KeyError if nothing has assigned the variable."""
 
     @abstractmethod
-    def set(self, name: str, value: Value) -> None: ...
+    def set(self, name: str, value: Operand) -> None: ...
 
     @abstractmethod
-    def jump(self, target: str, when: Value = True) -> None:
+    def jump(self, target: str, when: Operand = True) -> None:
         """Names the section that follows this one. The first jump whose condition holds wins; with none, it halts."""
 
     @abstractmethod
-    def abandon(self, when: Value, target: str, assign: Mapping[str, int]) -> None:
+    def abandon(self, when: Operand, target: str, assign: Mapping[str, int]) -> None:
         """Leaves for another section at once. Nothing this one assigned or logged takes effect, except `assign`."""
 
     @abstractmethod
-    def log(self, name: str, index: Value, value: Value) -> None:
+    def log(self, name: str, index: Value, value: Operand) -> None:
         """Writes to a ring that only the host reads."""
 
 
@@ -70,7 +70,7 @@ class Variables:
         except KeyError:
             raise AttributeError(f"s.{name} is read before it is set: give it a first value in start()") from None
 
-    def __setattr__(self, name: str, value: Value) -> None:
+    def __setattr__(self, name: str, value: Operand) -> None:
         self._state.set(self._prefix + name, value)
 
 

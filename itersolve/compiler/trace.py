@@ -11,7 +11,7 @@ import numpy as np
 
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.nodes import Kind, Node, Tape
-from itersolve.compiler.primitives import Value
+from itersolve.compiler.primitives import Operand, Value
 from itersolve.compiler.state import Program, State, Variables, short_name
 from itersolve.compiler.traced import Traced, cast, lift
 from itersolve.support.dtypes import BOOL, INT, REAL
@@ -92,27 +92,27 @@ class _Recorder(State):
         node.name = short_name(name)
         return Traced(self._tape, node)
 
-    def set(self, name: str, value: Value) -> None:
+    def set(self, name: str, value: Operand) -> None:
         node = lift(self._tape, value)
         node = cast(self._tape, node, self._settle_kind(name, node).dtype)
         self._adopt_local_names()
         node.name = node.name or short_name(name)
         self.section.assigned[name] = node
 
-    def jump(self, target: str, when: Value = True) -> None:
+    def jump(self, target: str, when: Operand = True) -> None:
         self.section.jumps.append(Branch(self._condition(when), target))
 
-    def abandon(self, when: Value, target: str, assign: Mapping[str, int]) -> None:
+    def abandon(self, when: Operand, target: str, assign: Mapping[str, int]) -> None:
         assert target != self.section.name, "the stages after this one would still run"
         self.section.exits.append(Branch(self._condition(when), target, assign))
 
-    def log(self, name: str, index: Value, value: Value) -> None:
+    def log(self, name: str, index: Value, value: Operand) -> None:
         tape = self._tape
         self.section.entries.append(
             LogEntry(name, cast(tape, lift(tape, index), INT), cast(tape, lift(tape, value), REAL))
         )
 
-    def _condition(self, value: Value) -> Node:
+    def _condition(self, value: Operand) -> Node:
         node = lift(self._tape, value)
         if node.kind != Kind(BOOL):
             raise TypeError("a condition must be one true or false value, such as a comparison of two scalars")

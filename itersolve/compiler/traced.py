@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from itersolve.compiler.bindings import Input, Space
 from itersolve.compiler.nodes import Kind, Node, Tape
-from itersolve.support.dtypes import BOOL, INT, REAL, DType, real_part, widest
+from itersolve.support.dtypes import BOOL, INT, REAL, DType, HostArray, real_part, widest
 
 _COMPARISONS = frozenset({"<", "<=", ">", ">=", "==", "!="})
 _UFUNCS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "bitwise_and": "&", "bitwise_or": "|"}
@@ -17,7 +18,7 @@ _UFUNCS |= {"less": "<", "less_equal": "<=", "greater": ">", "greater_equal": ">
 _OPERAND_TYPES = ("bool", "int32", "int64", "float32", "float64", "complex64", "complex128")
 
 
-def lift(tape: Tape, value: Any) -> Node:
+def lift(tape: Tape, value: Operand) -> Node:
     """The node for a traced value, a number or an array.
 
     A number becomes a literal in the generated source. An array, even a 0-D one, stays an argument, so that
@@ -59,8 +60,8 @@ def cast(tape: Tape, node: Node, dtype: DType) -> Node:
     return node if node.dtype == dtype else tape.node("cast", (node,), Kind(dtype, node.space))
 
 
-def _binary(op: str, reflected: bool = False) -> Callable[[Traced, Any], Traced]:
-    def apply(self: Traced, other: Any) -> Traced:
+def _binary(op: str, reflected: bool = False) -> Callable[[Traced, Operand], Traced]:
+    def apply(self: Traced, other: Operand) -> Traced:
         args = (self.node, lift(self.tape, other))
         dtype = common_dtype(args)
         if op in _COMPARISONS:
@@ -83,7 +84,7 @@ class Traced:
     def __init__(self, tape: Tape, node: Node) -> None:
         self.tape, self.node = tape, node
 
-    def derive(self, op: str, args: tuple[Node, ...], kind: Kind, detail: Any = None) -> Traced:
+    def derive(self, op: str, args: tuple[Node, ...], kind: Kind, detail: object = None) -> Traced:
         return Traced(self.tape, self.tape.node(op, args, kind, detail))
 
     def elementwise(self, op: str, dtype: DType) -> Traced:
@@ -117,13 +118,13 @@ class Traced:
 
     conj = conjugate
 
-    def astype(self, dtype: Any) -> Traced:
+    def astype(self, dtype: DTypeLike) -> Traced:
         return Traced(self.tape, cast(self.tape, self.node, np.dtype(dtype)))
 
     def __neg__(self) -> Traced:
         return self.elementwise("negative", self.dtype)
 
-    def __abs__(self) -> Traced:
+    def __abs__(self) -> Value:  # with Traced here, mypy would infer object for abs() of a Value
         return self.elementwise("abs", real_part(self.dtype))
 
     def __invert__(self) -> Traced:
@@ -143,10 +144,10 @@ class Traced:
             "s.require(condition, status), and combine conditions with &, | and ~"
         )
 
-    def __array__(self, *args: Any, **options: Any) -> NoReturn:
+    def __array__(self, *args: object, **options: object) -> NoReturn:
         raise TypeError("NumPy cannot compute on a traced value: use dot, norm, sqrt and where from itersolve.methods")
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Operand, **options: object) -> Traced:
         """This is how `array * traced` arrives."""
         if method != "__call__" or options or ufunc.__name__ not in _UFUNCS:
             self.__array__()
@@ -157,8 +158,14 @@ class Traced:
         """Values never change, so it is its own copy."""
         return self
 
-    def __matmul__(self, other: Any) -> NoReturn:
+    def __matmul__(self, other: object) -> NoReturn:
         raise TypeError("@ applies s.A or s.M to a vector: for the inner product of two vectors, use dot(a, b)")
 
     __rmatmul__ = __matmul__
     __float__ = __int__ = __index__ = __complex__ = __bool__
+
+
+# What a program computes with: a Traced, or NumPy's vector or scalar in the reference. Code has to suit both, so only
+# what Traced offers passes the type check. NumPy's scalars count as 0-D arrays, whose interface they have.
+Value = Traced | HostArray
+Operand = Value | complex | np.number | np.bool_  # complex stands for any of Python's numbers

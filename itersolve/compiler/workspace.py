@@ -7,13 +7,12 @@ the next must be given: the vector that was kept, or the count of entries that w
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from itersolve.compiler.bindings import Component, Size, Space, Untraced
 from itersolve.compiler.nodes import Kind
-from itersolve.compiler.primitives import Value, widen
+from itersolve.compiler.primitives import Operand, Value, widen
 from itersolve.compiler.traced import Traced, lift
 from itersolve.support.dtypes import INT, REAL, DType, HostArray, widest
 
@@ -45,11 +44,11 @@ class Basis(Workspace):
         super().__init__(name, dtype, (capacity + 1) * space.size)  # the CPU builds a combination in the last
         self.capacity, self.space = Size(capacity), space
 
-    def keep(self, index: Value, vector: Value) -> Value:
+    def keep(self, index: Value | int, vector: Value) -> Value:
         """Stores the vector as number `index`, and returns it."""
         if isinstance(vector, Traced):
             return vector.derive("keep", (vector.node, lift(vector.tape, index)), vector.node.kind, self)
-        self.rows(index + 1)[index] = vector
+        self.rows(int(index) + 1)[index] = vector
         return vector
 
     def rows(self, count: int) -> HostArray:
@@ -70,14 +69,14 @@ class Coefficients(Workspace):
         """Takes the inner products of the first `count` vectors with one computed in this section. Returns `count`."""
         if isinstance(vector, Traced):
             return vector.derive("dots", (vector.node, lift(vector.tape, count)), Kind(INT), self)
-        self.entries[:count] = self.basis.rows(count).conj() @ widen(vector)
+        self.entries[:count] = self.basis.rows(int(count)).conj() @ widen(vector)
         return count
 
     def combination(self, count: Value) -> Value:
         """The sum of the first `count` vectors, each times its coefficient."""
         if isinstance(count, Traced):
             return count.derive("combination", (count.node,), Kind(self.basis.dtype, self.basis.space), self)
-        return (self.entries[:count] @ self.basis.rows(count)).astype(self.basis.dtype)
+        return (self.entries[:count] @ self.basis.rows(int(count))).astype(self.basis.dtype)
 
 
 @dataclass(eq=False)
@@ -87,11 +86,13 @@ class Routine(Component):
     It is called with the workspaces and then the scalars, and returns one number.
     """
 
-    function: Callable[..., Any]
+    function: Callable[..., complex]
     workspaces: tuple[Workspace, ...]
     returns: DType = REAL
 
-    def __call__(self, *scalars: Value) -> Value:
-        if isinstance(first := scalars[0], Traced):
+    def __call__(self, first: Value, *others: Operand) -> Value:
+        scalars = (first, *others)
+        if isinstance(first, Traced):
             return first.derive("routine", tuple(lift(first.tape, s) for s in scalars), Kind(self.returns), self)
-        return self.returns.type(self.function(*(workspace.entries for workspace in self.workspaces), *scalars))
+        number = self.function(*(workspace.entries for workspace in self.workspaces), *scalars)
+        return np.asarray(number, self.returns)[()]

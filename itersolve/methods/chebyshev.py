@@ -1,7 +1,6 @@
 """The Chebyshev iteration."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class Chebyshev(Method):
 
     def _constants(
         self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         matrix = None if self.bounds is not None else A.entries("estimating Chebyshev's bounds", "give bounds=")
         if matrix is not None and matrix.first_non_finite is not None:
             return _interval(1.0, 1.0)  # the values came from the device, and the first check reports them

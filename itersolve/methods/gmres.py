@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from itersolve.compiler.bindings import Component
 from itersolve.compiler.primitives import Value, norm
 from itersolve.compiler.workspace import Basis, Coefficients, Routine, Workspace
 from itersolve.methods.method import Method, MethodState
@@ -16,6 +17,17 @@ from itersolve.support.checks import check_integer
 from itersolve.support.dtypes import INT, DType, widest
 
 LONGEST_RESTART = 4096
+
+
+@dataclass(eq=False)
+class _Krylov(Component):
+    """The basis of the Krylov space, and the least-squares problem on it."""
+
+    V: Basis
+    passes: tuple[Coefficients, Coefficients]  # of Gram-Schmidt
+    y: Coefficients  # of the solution
+    add_column: Routine
+    back_substitute: Routine
 
 
 @dataclass(frozen=True)
@@ -34,37 +46,34 @@ class GMRES(Method):
 
     def _constants(
         self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         size = self._period(A.rows)
         V = Basis("V", dtype, size, A.space)
         first, second, y = (Coefficients(name, V) for name in ("h", "h_again", "y"))
         sizes = {"triangle": size * (size + 1) // 2, "cosines": size, "sines": size, "rotated": size + 1}
         triangle, cosines, sines, rotated = (Workspace(name, widest(dtype), n) for name, n in sizes.items())
-        return {
-            "V": V,
-            "passes": (first, second),
-            "y": y,
-            "size": np.array(size),
-            "add_column": Routine(add_column, (triangle, cosines, sines, rotated, first, second)),
-            "back_substitute": Routine(back_substitute, (y, triangle, rotated), returns=INT),
-        }
+        extend = Routine(add_column, (triangle, cosines, sines, rotated, first, second))
+        solve = Routine(back_substitute, (y, triangle, rotated), returns=INT)
+        return {"krylov": _Krylov(V, (first, second), y, extend, solve), "size": np.array(size)}
 
     def start(self, s: MethodState) -> None:
         s.w, s.w_norm, s.count = s.r, norm(s.r), 0
 
     def step(self, s: MethodState) -> Value:
-        v = s.V.keep(s.count, s.w / s.w_norm)
+        krylov = s._component(_Krylov)
+        v = krylov.V.keep(s.count, s.w / s.w_norm)
         w = s.A @ (s.M @ v)
-        for h in s.passes:
+        for h in krylov.passes:
             w = w - h.combination(h.set_to_dots(w, s.count + 1))
         s.w, s.w_norm = w, norm(w)
-        estimate = s.add_column(s.count, s.w_norm, s.eps)
+        estimate = krylov.add_column(s.count, s.w_norm, s.eps)
         s.count = s.count + 1
         s.end_cycle((s.count >= s.size) | (estimate < 0))
         return abs(estimate)
 
     def finish(self, s: MethodState) -> None:
-        s.x = s.M @ s.y.combination(s.back_substitute(s.count))
+        krylov = s._component(_Krylov)
+        s.x = s.M @ krylov.y.combination(krylov.back_substitute(s.count))
 
 
 def add_column(

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
-from itersolve.compiler.primitives import Value, where
+from itersolve.compiler.bindings import Component
+from itersolve.compiler.matrix import Matrix
+from itersolve.compiler.primitives import Operand, Value, where
 from itersolve.compiler.state import State, Variables
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Projection
@@ -13,36 +15,43 @@ from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPrecon
 from itersolve.result import Status
 from itersolve.support.dtypes import DType
 
+C = TypeVar("C", bound=Component)
+
 
 class MethodState(Variables):
     """The `s` that a method works on. Any attribute that it assigns is carried from step to step."""
 
-    A: Any
+    A: Matrix
     """The operator."""
-    M: Any
+    M: SetUpPreconditioner
     """The preconditioner; the identity if there is none."""
     eps: float
     """The spacing of numbers near 1 in the working precision."""
     _on_failure: str
     _assign: dict[str, int]
 
-    def __init__(self, state: State, on_failure: str, assign: dict[str, int], **constants: Any) -> None:
+    def __init__(self, state: State, on_failure: str, assign: dict[str, int], **constants: object) -> None:
         super().__init__(state, prefix="method.")
         vars(self).update(constants, _on_failure=on_failure, _assign=assign)
 
-    def require(self, condition: Value, status: Status) -> None:
+    def require(self, condition: Value | bool, status: Status) -> None:
         """Ends the cycle at once unless the condition holds. The step leaves no trace, and `finish` still runs."""
         failed = not condition if isinstance(condition, bool) else ~condition
         self._state.abandon(failed, self._on_failure, self._assign | {"fault": _fault_code(status)})
 
-    def end_cycle(self, condition: Value, status: Status | None = None) -> None:
+    def end_cycle(self, condition: Value | bool, status: Status | None = None) -> None:
         """If the condition holds, ends the cycle after this step. A status says that something went wrong."""
         own = Variables(self._state)
         own.ending = own.ending | condition
         if status is not None:
             own.fault = where(condition, _fault_code(status), own.fault)
 
-    def __setattr__(self, name: str, value: Value) -> None:
+    def _component(self, kind: type[C]) -> C:
+        """The one of the method's `_constants` that has this class. Read as an attribute, it would pass for a value."""
+        (found,) = (constant for constant in vars(self).values() if isinstance(constant, kind))
+        return found
+
+    def __setattr__(self, name: str, value: Operand) -> None:
         if name in vars(self) or hasattr(type(self), name):
             raise AttributeError(f"s.{name} belongs to the solver: choose another name")
         super().__setattr__(name, value)
@@ -75,7 +84,7 @@ class Method(ABC):
         """Sets up a cycle. Given: `s.A`, `s.M`, `s.r` of unit norm, and `s.x = 0`."""
 
     @abstractmethod
-    def step(self, s: MethodState) -> Value:
+    def step(self, s: MethodState) -> Value | float:
         """Takes one step, and returns an estimate of `‖r − A x‖`."""
 
     def finish(self, s: MethodState) -> None:  # noqa: B027 - most methods keep s.x up to date as they go
@@ -97,7 +106,7 @@ class Method(ABC):
 
     def _constants(
         self, A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         """More attributes of `s`, made once for a matrix. They are components, or their leaves."""
         return {}
 

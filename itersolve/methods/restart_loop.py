@@ -18,6 +18,7 @@ from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.nodes import Kind
 from itersolve.compiler.plan_cache import Traceable
 from itersolve.compiler.primitives import (
+    Operand,
     Value,
     is_vector,
     isfinite,
@@ -166,9 +167,9 @@ class RestartLoop(Traceable):
         c.idle = where(progress, 0, c.idle + (c.fault == RUNNING))
         c.breakdowns = where(progress, 0, c.breakdowns + (c.fault != RUNNING))
 
-    def _verdict(self, c: Variables, r_norm: Value, b_norm: Value, first: Value) -> Value:
+    def _verdict(self, c: Variables, r_norm: Value, b_norm: Value, first: Value) -> Operand:
         faulty = c.fault != RUNNING
-        rules = [  # the first that holds decides
+        rules: list[tuple[Value, Operand]] = [  # the first that holds decides
             ((b_norm == 0) | (isfinite(b_norm) & isfinite(r_norm) & (r_norm <= c.tolerance)), Status.CONVERGED.value),
             (isfinite(c.estimate) & (c.estimate > 1 / self.eps), Status.DIVERGED.value),
             (faulty & (c.fault != Status.BREAKDOWN.value), c.fault),
@@ -179,7 +180,7 @@ class RestartLoop(Traceable):
             ((c.breakdowns >= BREAKDOWN_LIMIT) & (c.iterations - c.marked_at >= self.patience), Status.BREAKDOWN.value),
             (c.idle >= IDLE_LIMIT, Status.STAGNATED.value),
         ]
-        status: Value = RUNNING
+        status: Operand = RUNNING
         for condition, verdict in reversed(rules):
             status = where(condition, verdict, status)
         return status

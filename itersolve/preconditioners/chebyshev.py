@@ -1,6 +1,7 @@
 """A fixed number of Chebyshev steps on the diagonally scaled matrix. Multigrid smooths with the same."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,8 +18,10 @@ from itersolve.support.dtypes import DType, HostArray
 
 HIGHEST_DEGREE = 64
 
+Scalar = TypeVar("Scalar", float, Value)
 
-def next_weights(weight: Value, centre: Value, half_width: Value) -> tuple[Value, Value]:
+
+def next_weights(weight: Scalar, centre: Scalar, half_width: Scalar) -> tuple[Scalar, Scalar]:
     """The next weight and momentum of `step = momentum * step + 2 * weight * M r`. The first weight is 1/centre."""
     # Each operation has `weight` in it. NumPy would turn `2 * centre` into a number, which is compiled in.
     following = 1 / (centre + (centre - half_width * (half_width * weight)))
