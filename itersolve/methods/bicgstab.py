@@ -9,7 +9,7 @@ from itersolve.result import Status
 
 @dataclass(frozen=True)
 class BiCGSTAB(Method):
-    """For general matrices. It is preconditioned on the right, and takes two products a step."""
+    """For general matrices. It is preconditioned on the right, and takes two products per step."""
 
     def start(self, s: MethodState) -> None:
         s.shadow = s.r

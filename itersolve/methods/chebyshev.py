@@ -16,7 +16,7 @@ from itersolve.support.dtypes import DType
 
 @dataclass(frozen=True)
 class Chebyshev(Method):
-    """For matrices whose eigenvalues are real and positive: one kernel a step.
+    """For matrices whose eigenvalues are real and positive: one kernel per step.
 
     `bounds` holds the smallest and largest eigenvalue of `M A`. For a Hermitian matrix they can be left out, and are
     then estimated.

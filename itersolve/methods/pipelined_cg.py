@@ -1,4 +1,4 @@
-"""Conjugate gradients with one barrier an iteration."""
+"""Conjugate gradients with one barrier per iteration."""
 
 from dataclasses import dataclass
 

@@ -11,7 +11,7 @@ from itersolve.support.checks import check_real
 
 @dataclass(frozen=True)
 class SOR(Method):
-    """Sweeps the rows in order of colour, with one kernel a colour. `omega` lies between 0 and 2."""
+    """Sweeps the rows in order of colour, with one kernel per colour. `omega` lies between 0 and 2."""
 
     omega: float = 1.5
 

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 from itersolve.errors import Error
 from itersolve.methods.restart_loop import RUNNING
 from itersolve.solving.compiled_solve import CompiledSolve
+from itersolve.support.terminal import is_watched
 
 T = TypeVar("T")
-_SECONDS_A_LOOK, _BAR_WIDTH = 0.15, 12
+_SECONDS_PER_LOOK, _BAR_WIDTH = 0.15, 12
 
 
 class Standing(NamedTuple):
@@ -46,7 +47,7 @@ class Standing(NamedTuple):
 
 def with_progress_bar(finish: Callable[[], T], compiled: Callable[[], CompiledSolve]) -> T:
     """It goes on standard error, if that is a terminal or a notebook. A short solve shows nothing."""
-    if sys.stderr is None or not (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel")):
+    if not is_watched():
         return finish()
     finished = threading.Event()
     drawing = threading.Thread(target=_draw_until, args=(finished, compiled), name="itersolve progress", daemon=True)
@@ -65,7 +66,7 @@ def _draw_until(finished: threading.Event, compiled: Callable[[], CompiledSolve]
     """With carriage returns alone: Rich's live display moves and hides the cursor, which a notebook cannot follow."""
     width = 0
     with suppress(Error, OSError, ValueError):  # the solve reports CUDA's errors, and needs no terminal
-        while not finished.wait(_SECONDS_A_LOOK):
+        while not finished.wait(_SECONDS_PER_LOOK):
             line = f"{compiled().candidate.method._name} {Standing.of(compiled())}"[
                 : shutil.get_terminal_size().columns - 1
             ]

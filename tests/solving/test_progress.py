@@ -55,13 +55,13 @@ def test_it_can_read_a_gpus_scalars(card):
 
 @pytest.mark.parametrize(("flags", "shown"), [([], True), (["--no-progress"], False)])
 def test_the_command_shows_it_in_a_terminal_and_wipes_it(terminal, capsys, monkeypatch, flags, shown):
-    monkeypatch.setattr(progress, "_SECONDS_A_LOOK", 0.001)
+    monkeypatch.setattr(progress, "_SECONDS_PER_LOOK", 0.001)
     assert main([*LONG_SOLVE, "--json", *flags]) == 0
     out, err = capsys.readouterr()
     assert ("% residual" in err, err.endswith(" \r"), out.count("\n"), out[0]) == (shown, shown, 1, "{")
 
 
 def test_it_is_silent_in_a_pipe(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_A_LOOK", 0.001)
+    monkeypatch.setattr(progress, "_SECONDS_PER_LOOK", 0.001)
     assert main(LONG_SOLVE) == 0
     assert capsys.readouterr().err == ""
