@@ -13,6 +13,7 @@ from itersolve.cli.problem import Precision, load_nullspace, load_problem
 from itersolve.io import check_writable, write_vector
 from itersolve.modes.choice import MAX_UNROLL
 from itersolve.support.checks import check_integer
+from itersolve.support.dtypes import HostArray
 from itersolve.support.tables import counted
 
 app = typer.Typer(add_completion=False, help="Solve A x = b with iterative methods whose loop stays on the GPU.")
@@ -89,7 +90,7 @@ class _SystemCommand:
             if source and out.exists() and source.exists() and out.samefile(source):
                 raise ValueError(f"--out {out} would overwrite the {role}")
 
-    def _save(self, x: Any, outcome: plots.Drawable) -> None:
+    def _save(self, x: HostArray, outcome: plots.Drawable) -> None:
         if self.out:
             write_vector(self.out, x)
         if self.plot:

@@ -51,7 +51,7 @@ def load_problem(
     return A, load_vector(rhs) if rhs else A @ np.ones(rows, A.dtype), load_vector(x0) if x0 else None
 
 
-def load_nullspace(given: str) -> Any:
+def load_nullspace(given: str) -> str | HostArray:
     return given if given == "constant" else read_vector(Path(given))
 
 

@@ -3,7 +3,7 @@
 import math
 import tokenize
 import zipfile
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 import numpy as np
 from numpy.lib import format as npy
@@ -82,7 +82,7 @@ def _shape(archive: zipfile.ZipFile) -> tuple[int, int]:
     return int(shape[0]), int(shape[1])
 
 
-def _index_arrays(archive: zipfile.ZipFile, layout: str) -> dict[str, Any]:
+def _index_arrays(archive: zipfile.ZipFile, layout: str) -> dict[str, HostArray | tuple[HostArray, ...]]:
     """By attribute name, in the order that the format's constructor takes them."""
     if layout in ("csr", "csc", "bsr"):
         return {"indices": _member(archive, "indices"), "indptr": _member(archive, "indptr")}

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -91,6 +91,6 @@ def _precision_note(x: HostArray, comment_sign: str) -> str:
     return f"{comment_sign} {SINGLE_PRECISION_NOTE}\n" if x.real.dtype == np.float32 else ""
 
 
-def _write_lines(file: IO[bytes], x: HostArray, emit: Callable[[Any], str]) -> None:
+def _write_lines(file: IO[bytes], x: HostArray, emit: Callable[[complex], str]) -> None:
     for start in range(0, len(x), _LINES_AT_ONCE):
         file.write(("\n".join(map(emit, x[start : start + _LINES_AT_ONCE].tolist())) + "\n").encode())

@@ -6,7 +6,6 @@ import difflib
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ _MOST_THREADS = 1024
 ParamTypes = dict[str, tuple[DType, int | None]]  # the entries' type, and an array's dimensions
 
 
-def as_dimensions(given: Any, role: str, label: str) -> Dimensions:
+def as_dimensions(given: object, role: str, label: str) -> Dimensions:
     """A grid or a block, as three numbers within CUDA's limits."""
     sizes = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not 1 <= len(sizes) <= 3:
@@ -33,10 +32,10 @@ def as_dimensions(given: Any, role: str, label: str) -> Dimensions:
     return x, y, z
 
 
-class Bindings(Mapping[str, Any]):
+class Bindings(Mapping[str, object]):
     """The caller's values by name. It notes which are used, so that a misspelt one can be reported."""
 
-    def __init__(self, params: Any, known_types: ParamTypes) -> None:
+    def __init__(self, params: object, known_types: ParamTypes) -> None:
         if params is not None and not isinstance(params, Mapping):
             raise TypeError(f"params must be a dict from each Param's name to its value, not {type(params).__name__}")
         self._given = {key.name if isinstance(key, Param) else key: value for key, value in (params or {}).items()}
@@ -44,7 +43,7 @@ class Bindings(Mapping[str, Any]):
         self._values: dict[str, Value] = {}
         self.types = dict(known_types)  # the owner keeps these once a run has started with them
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> object:
         self._used.add(name)
         return self._given[name]
 
@@ -61,11 +60,11 @@ class Bindings(Mapping[str, Any]):
             self._values[leaf.name] = self._typed(leaf, as_value(self._bound(leaf.name), str(leaf)))
         return self._values[leaf.name]
 
-    def raw(self, given: Any) -> Any:
+    def raw(self, given: object) -> object:
         """A placeholder's value just as it was bound; anything else is itself."""
         return self._bound(given.name) if isinstance(given, Param) else given
 
-    def dimensions(self, given: Any, role: str, owner: str) -> Dimensions:
+    def dimensions(self, given: object, role: str, owner: str) -> Dimensions:
         label = f"the {role} of {owner}"
         if callable(given):
             given = self._call(given)
@@ -79,14 +78,14 @@ class Bindings(Mapping[str, Any]):
             known = ", ".join(map(repr, sorted(self._used))) or "none"
             raise ValueError(f"a value is given for {unused[0]!r}, but there is no such Param. There are: {known}")
 
-    def _bound(self, name: str) -> Any:
+    def _bound(self, name: str) -> object:
         if name not in self._given:
             close = difflib.get_close_matches(name, [str(key) for key in self._given if key not in self._used], 1)
             hint = f" Is {close[0]!r} a misspelling of it?" if close else ""
             raise ValueError(f"Param({name!r}) is not bound: pass {{{name!r}: value}}.{hint}")
         return self[name]
 
-    def _call(self, function: Callable[..., Any]) -> Any:
+    def _call(self, function: Callable[..., object]) -> object:
         """It takes bound values by their names, or else the dict of them all."""
         parameters = inspect.signature(function).parameters.values()
         names = [p.name for p in parameters if p.default is p.empty or p.name in self._given]
@@ -104,7 +103,7 @@ class Bindings(Mapping[str, Any]):
 
     def _typed(self, param: Param, value: Value) -> Value:
         ndim = None if isinstance(value, np.generic) else len(value.shape)
-        first = (value.dtype if param.dtype is None else param.dtype, ndim)
+        first = (value.dtype if param.dtype is None else np.dtype(param.dtype), ndim)
         dtype, wanted_ndim = self.types.setdefault(param.name, first)
         if ndim == wanted_ndim and value.dtype == dtype:
             return value

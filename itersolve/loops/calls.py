@@ -31,8 +31,8 @@ class Call:
     operation: str  # "kernel", "fill" or "copy"
     args: tuple[Operand, ...]
     kernel: Any = None
-    grid: Any = None
-    block: Any = None
+    grid: object = None
+    block: object = None
     shared_bytes: int = 0
 
     @property
@@ -73,7 +73,9 @@ class Call:
             raise TypeError(f"{self.label}: {source_leaf} holds {source.dtype}, which does not fit in {target.dtype}")
 
 
-def kernel_call(role: str, kernel: Any, grid: Any, block: Any, args: Any, shared_bytes: Any, name: Any) -> Call:
+def kernel_call(
+    role: str, kernel: object, grid: object, block: object, args: object, shared_bytes: object, name: object
+) -> Call:
     """`role` says which one this is, as in "stage 2"."""
     refuse_mlir_kernel(role, kernel)
     if not (hasattr(kernel, "py_func") and hasattr(kernel, "forall")):
@@ -101,7 +103,7 @@ def refuse_mlir_kernel(role: str, kernel: object) -> None:
         )
 
 
-def elementwise_call(role: str, operation: str, target: Any, source: Any, name: Any) -> Call:
+def elementwise_call(role: str, operation: str, target: object, source: object, name: object) -> Call:
     name = checked_name(name, operation)
     label = f"{role} ({name})"
     if isinstance(target, tuple) or isinstance(source, tuple):
@@ -115,13 +117,13 @@ def elementwise_call(role: str, operation: str, target: Any, source: Any, name: 
     )
 
 
-def checked_name(name: Any, default: str) -> str:
+def checked_name(name: object, default: str) -> str:
     if name is not None and not isinstance(name, str):
         raise TypeError(f"name must be a string, not {type(name).__name__}")
     return printable(name or default)  # errors show it
 
 
-def _dimensions(given: Any, role: str, label: str) -> Any:
+def _dimensions(given: object, role: str, label: str) -> object:
     parts = tuple(given) if isinstance(given, tuple | list) else (given,)
     if callable(given) or any(isinstance(part, Param) for part in parts):
         return parts if isinstance(given, list) else given

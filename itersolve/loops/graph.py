@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -47,10 +47,10 @@ class Graph:
 
     def kernel(
         self,
-        kernel: Any,
-        grid: Any,
-        block: Any,
-        args: Any = (),
+        kernel: object,
+        grid: object,
+        block: object,
+        args: Sequence[object] = (),
         *,
         shared_bytes: int = 0,
         after: After = None,
@@ -60,18 +60,23 @@ class Graph:
         with self._adding() as role:
             return self._add_call(kernel_call(role, kernel, grid, block, args, shared_bytes, name), after)
 
-    def copy(self, dst: Any, src: Any, *, after: After = None, name: str | None = None) -> GraphNode:
+    def copy(self, dst: object, src: object, *, after: After = None, name: str | None = None) -> GraphNode:
         """Copies between two arrays of one shape, each on the host or the device."""
         with self._adding() as role:
             return self._add_call(elementwise_call(role, "copy", dst, src, name), after)
 
-    def fill(self, array: Any, value: Any, *, after: After = None, name: str | None = None) -> GraphNode:
+    def fill(self, array: object, value: object, *, after: After = None, name: str | None = None) -> GraphNode:
         """Sets every entry of a device array."""
         with self._adding() as role:
             return self._add_call(elementwise_call(role, "fill", array, value, name), after)
 
     def host(
-        self, function: Callable[..., object], args: Any = (), *, after: After = None, name: str | None = None
+        self,
+        function: Callable[..., object],
+        args: Sequence[object] = (),
+        *,
+        after: After = None,
+        name: str | None = None,
     ) -> GraphNode:
         """Calls `function(*args)` on one of the driver's threads. It must not use CUDA."""
         if not callable(function):
@@ -106,14 +111,14 @@ class Graph:
 
     @classmethod
     @contextmanager
-    def capture(cls, stream: Any, *, device: str = "auto") -> Iterator[Graph]:
+    def capture(cls, stream: object, *, device: str = "auto") -> Iterator[Graph]:
         """Records what is queued on the stream within the `with` block, instead of running it.
 
         A node that is added to the graph meanwhile takes its place in that order. The graph cannot see which
         arrays the recorded work uses: keep them alive for as long as it is launched.
         """
         graph, handle = cls(device=device), stream_handle(stream)
-        if handle in (None, LEGACY_STREAM):
+        if handle is None or handle == LEGACY_STREAM:
             raise ValueError("CUDA cannot capture the default stream: create one, such as numba.cuda.stream()")
         gpu = get_device(graph._device_index or 0)
         graph._device_index = gpu.index
@@ -174,7 +179,7 @@ class Graph:
                 raise TypeError(f"{leaf} belongs to a Loop, and cannot be used in a Graph")
         return self._add(call.operation, call.name, after, call)
 
-    def _add(self, kind: str, name: str, after: After, work: Any, inner: tuple[GraphNode, ...] = ()) -> GraphNode:
+    def _add(self, kind: str, name: str, after: After, work: object, inner: tuple[GraphNode, ...] = ()) -> GraphNode:
         if after is None:
             earlier = ends(self._nodes)
         else:
@@ -186,7 +191,7 @@ class Graph:
         return self._nodes[-1]
 
     @uninterrupted()
-    def _begin_recording(self, gpu: Device, stream: Any) -> None:
+    def _begin_recording(self, gpu: Device, stream: int) -> None:
         with gpu.context:
             self._capture = Capture(gpu, stream).__enter__()
 
@@ -203,7 +208,7 @@ class Graph:
             made[node] = self._add(node.kind, node.name, [made[other] for other in node.after] or before, node)
 
 
-def _nodes_of(graph: Any) -> tuple[GraphNode, ...]:
+def _nodes_of(graph: object) -> tuple[GraphNode, ...]:
     if not isinstance(graph, Graph):
         raise TypeError(f"expected a Graph, not {type(graph).__name__}")
     return graph._snapshot()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -29,12 +28,12 @@ class Build:
     stream: Stream
     values: Mapping[Leaf, Value]
     shapes: Mapping[Call, tuple[Dimensions, Dimensions] | None]
-    host_call: Callable[[GraphNode], Callable[[Any], None]]
+    host_call: Callable[[GraphNode], Callable[[object], None]]
     failure_address: int
     timed: bool = False
     launches: dict[Call, Launch] = field(default_factory=dict)
     launched_by_device: list[Executable] = field(default_factory=list)
-    host_functions: list[Any] = field(default_factory=list)
+    host_functions: list[object] = field(default_factory=list)
     timers: list[tuple[str, Event, Event]] = field(default_factory=list)
 
     def __post_init__(self) -> None:

@@ -23,7 +23,7 @@ from itersolve.loops.bindings import Bindings, ParamTypes
 from itersolve.loops.calls import Call, raise_exception
 from itersolve.loops.graph_build import Build
 from itersolve.loops.graph_nodes import GraphNode, walk
-from itersolve.loops.operands import Fixed, Param, leaves
+from itersolve.loops.operands import Fixed, Leaf, Param, leaves
 from itersolve.loops.targets import Targets
 from itersolve.support.profiles import Profile, Stopwatch
 
@@ -36,13 +36,13 @@ class _Held:
     failure: MappedWords
     build: Build | None = None
     executable: Executable | None = None
-    host_arguments: dict[GraphNode, tuple[Any, ...]] = field(default_factory=dict)
+    host_arguments: dict[GraphNode, tuple[object, ...]] = field(default_factory=dict)
     host_errors: list[tuple[GraphNode, BaseException]] = field(default_factory=list)
 
-    def host_call(self, node: GraphNode) -> Callable[[Any], None]:
+    def host_call(self, node: GraphNode) -> Callable[[object], None]:
         arguments, errors = self.host_arguments, self.host_errors
 
-        def call(_: Any) -> None:
+        def call(_: object) -> None:
             try:
                 node._work[0](*arguments[node])
             except BaseException as error:
@@ -69,7 +69,7 @@ class Instance:
         self._targets = Targets(self._calls)
         self._types: ParamTypes = {}
         self._held: _Held | None = None
-        self._key: Any = None
+        self._key: object = None
         self._lock = threading.RLock()
         if not any(map(_has_placeholders, self._calls)) and not any(
             isinstance(arg, Param) for node in self._host_nodes for arg in node._work[1]
@@ -85,7 +85,7 @@ class Instance:
         arrays = [v for v in (*fixed, *bound) if isinstance(v, DeviceArray) and not isinstance(v.array, np.ndarray)]
         return sum(view.nbytes for view in {array.view for array in arrays})
 
-    def launch(self, params: Mapping[Any, Any] | None = None, *, stream: Any = None) -> None:
+    def launch(self, params: Mapping[Any, object] | None = None, *, stream: object = None) -> None:
         """Runs the graph and waits for it. With a stream it returns at once, and takes its place on that stream."""
         with self._lock:
             self._launch(params, stream_handle(stream), timed=False)
@@ -111,7 +111,7 @@ class Instance:
             if status:
                 raise Error(f"the device could not launch a graph (error {status})")
 
-    def profile(self, params: Mapping[Any, Any] | None = None) -> Profile:
+    def profile(self, params: Mapping[Any, object] | None = None) -> Profile:
         """Runs the graph once, with events round each node."""
         with self._lock:
             held = self._launch(params, None, timed=True)
@@ -143,7 +143,7 @@ class Instance:
         if self._closed:
             raise ValueError("this graph instance is closed")
 
-    def _launch(self, params: Any, callers_stream: int | None, timed: bool) -> _Held:
+    def _launch(self, params: object, callers_stream: int | None, timed: bool) -> _Held:
         self._check_open()
         held = self._bind(params, timed)
         assert held.build is not None and held.executable is not None
@@ -157,11 +157,11 @@ class Instance:
                 held.stream.precede(callers_stream)
         return held
 
-    def _bind(self, params: Any, timed: bool) -> _Held:
+    def _bind(self, params: object, timed: bool) -> _Held:
         """The driver refuses null placeholders, so the graph is built, or updated, when its values change."""
         bindings = Bindings(params, self._types)
         operands = (leaf for call in self._calls for leaf in leaves(call.args))
-        values: dict[Any, Value] = {leaf: bindings.value(leaf) for leaf in operands if isinstance(leaf, Param | Fixed)}
+        values: dict[Leaf, Value] = {leaf: bindings.value(leaf) for leaf in operands if isinstance(leaf, Param | Fixed)}
         shapes = {call: call.shape(bindings) for call in self._calls}
         arguments = {node: tuple(map(bindings.raw, node._work[1])) for node in self._host_nodes}
         bindings.check_all_used()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NoReturn, Self
 
@@ -26,7 +26,7 @@ from itersolve.support.interrupts import uninterrupted
 from itersolve.support.profiles import Profile, Stopwatch
 
 _NO_LIMIT = int(np.iinfo(np.int64).max)
-Params = Mapping[Any, Any] | None
+Params = Mapping[Any, object] | None
 
 
 class Loop:
@@ -37,7 +37,7 @@ class Loop:
     """
 
     def __init__(
-        self, mode: str = "auto", unroll: int | str = "auto", *, device: str = "auto", stream: Any = None
+        self, mode: str = "auto", unroll: int | str = "auto", *, device: str = "auto", stream: object = None
     ) -> None:
         self._mode, self._unroll = check_mode(mode), check_unroll(unroll)
         if mode == "persistent":
@@ -59,35 +59,42 @@ class Loop:
         return self._body.iteration
 
     def add(
-        self, kernel: Any, grid: Any, block: Any, args: Any = (), *, shared_bytes: int = 0, name: str | None = None
+        self,
+        kernel: object,
+        grid: object,
+        block: object,
+        args: Sequence[object] = (),
+        *,
+        shared_bytes: int = 0,
+        name: str | None = None,
     ) -> None:
         """Adds a stage that runs an unchanged `numba.cuda` kernel. A grid may be a function of the bound values."""
         self._append(kernel_call(self._next_stage, kernel, grid, block, args, shared_bytes, name))
 
-    def fill(self, array: Any, value: Any, *, name: str | None = None) -> None:
+    def fill(self, array: object, value: object, *, name: str | None = None) -> None:
         """Adds a stage that sets every entry of an array."""
         self._append(elementwise_call(self._next_stage, "fill", array, value, name))
 
-    def copy(self, dst: Any, src: Any, *, name: str | None = None) -> None:
+    def copy(self, dst: object, src: object, *, name: str | None = None) -> None:
         """Adds a stage that copies between two arrays of one shape."""
         self._append(elementwise_call(self._next_stage, "copy", dst, src, name))
 
-    def swap(self, a: Any, b: Any) -> None:
+    def swap(self, a: object, b: object) -> None:
         """Adds `a, b = b, a`. After a run, each array holds what its name would."""
         left, right = as_operand(a, "the first array of swap"), as_operand(b, "the second array of swap")
         if not (isinstance(left, Param | Fixed) and isinstance(right, Param | Fixed)):
             raise TypeError("swap takes two of your own arrays, or Params for them")
         self._append(Swap(left, right))
 
-    def run(self, params: Params = None, *, maxiter: int | None = None, stream: Any = None) -> Outcome:
+    def run(self, params: Params = None, *, maxiter: int | None = None, stream: object = None) -> Outcome:
         """Runs until `stop` is set, or for `maxiter` iterations. Host arrays are copied once each way."""
         return self._calls.run(self._start(params, maxiter, stream), self._abort)
 
-    def submit(self, params: Params = None, *, maxiter: int | None = None, stream: Any = None) -> Handle[Outcome]:
+    def submit(self, params: Params = None, *, maxiter: int | None = None, stream: object = None) -> Handle[Outcome]:
         """As `run`, without waiting. The handle has `done()`, `result()` and `cancel()`."""
         return self._calls.submit(self._start(params, maxiter, stream), self._abort)
 
-    def profile(self, params: Params = None, *, maxiter: int | None = None, stream: Any = None) -> Profile:
+    def profile(self, params: Params = None, *, maxiter: int | None = None, stream: object = None) -> Profile:
         """As `run`, but returns each stage's time, count and share."""
         stopwatch = Stopwatch()
         self._calls.run(self._start(params, maxiter, stream, stopwatch), self._abort)
@@ -137,7 +144,9 @@ class Loop:
         if runner is not None:
             runner.close()
 
-    def _start(self, params: Params, maxiter: Any, stream: Any, stopwatch: Stopwatch | None = None) -> Start[Outcome]:
+    def _start(
+        self, params: Params, maxiter: object, stream: object, stopwatch: Stopwatch | None = None
+    ) -> Start[Outcome]:
         limit = _NO_LIMIT if maxiter is None else min(check_integer("maxiter", maxiter, 0), _NO_LIMIT)
         handle = stream_handle(self._stream if stream is None else stream)
 
@@ -179,7 +188,7 @@ class Loop:
         gpu = self._gpu(self._body.bind(Bindings(params, self._types)))
         return [mode for mode in GPU_MODES if why_not_on(gpu, mode) is None]
 
-    def _in_mode(self, mode: str, unroll: Any) -> Loop:
+    def _in_mode(self, mode: str, unroll: int | str | None) -> Loop:
         """The same stages, driven in another way."""
         self._calls.check_open()
         twin = Loop(mode, (self._unroll or "auto") if unroll is None else unroll, stream=self._stream)

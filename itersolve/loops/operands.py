@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from itersolve.gpu.arrays import why_not_writeable
 from itersolve.gpu.signatures import View
 from itersolve.gpu.values import Value, as_value, view_of
 from itersolve.support.dtypes import DType
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Param:
     """
 
     name: str
-    dtype: Any = None
+    dtype: DTypeLike | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name:
@@ -69,18 +72,19 @@ class Fixed:
 
 
 Leaf = Param | Word | Fixed
-Operand = Leaf | tuple[Any, ...]
+Operand = Leaf | tuple["Operand", ...]
 
 
-def as_operand(given: Any, label: str) -> Operand:
+def as_operand(given: object, label: str) -> Operand:
     if isinstance(given, tuple):
         return rebuilt(given, [as_operand(part, label) for part in given])
     return given if isinstance(given, Param | Word) else Fixed(as_value(given, label), label)
 
 
-def rebuilt(original: tuple[Any, ...], parts: Iterable[Any]) -> tuple[Any, ...]:
+def rebuilt(original: tuple[Any, ...], parts: Iterable[T]) -> tuple[T, ...]:
     """A tuple of other parts, with the original's field names if it has any."""
-    return type(original)(*parts) if hasattr(original, "_fields") else tuple(parts)
+    make: Callable[..., tuple[T, ...]] = type(original)
+    return make(*parts) if hasattr(original, "_fields") else tuple(parts)
 
 
 def leaves(operands: Iterable[Operand]) -> Iterator[Leaf]:

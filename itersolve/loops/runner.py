@@ -1,7 +1,7 @@
 """Runs a user's loop on a GPU."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -38,7 +38,7 @@ class GpuRunner:
             self._signals = MappedWords(device, guard.ALL_SIGNALS)
         self._guarded = guard.GuardedLoop(device, body, self._layout, self._state.address, self._signals)
         self._staging = Staging(self._stream)
-        self._built: dict[Any, tuple[Mode, dict[Call, Launch]]] = {}
+        self._built: dict[Hashable, tuple[Mode, dict[Call, Launch]]] = {}
         self._running: Mode | None = None
 
     def start(

@@ -8,6 +8,7 @@ import numpy as np
 
 from itersolve.errors import Error
 from itersolve.gpu.arrays import as_simulated
+from itersolve.gpu.launch import Dimensions
 from itersolve.gpu.values import view_of
 from itersolve.loops.body import Body, Bound, Swap
 from itersolve.loops.calls import Call
@@ -58,12 +59,14 @@ class SimulatedRunner:
     close = abort
 
 
-def _run(call: Call, names: dict[Leaf, Any], shape: Any, stopwatch: Stopwatch | None) -> None:
+def _run(
+    call: Call, names: dict[Leaf, Any], shape: tuple[Dimensions, Dimensions] | None, stopwatch: Stopwatch | None
+) -> None:
     def value(operand: Operand) -> Any:
         return rebuilt(operand, map(value, operand)) if isinstance(operand, tuple) else names[operand]
 
     args, started = value(call.args), time.perf_counter()
-    if call.kernel is None:
+    if shape is None:
         args[0][...] = args[1]
     else:
         try:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import copy
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.transfer import as_host
@@ -21,6 +22,8 @@ from itersolve.sparse.inputs import checked_vector
 from itersolve.sparse.limits import MAX_ROWS
 from itersolve.support.checks import check_flag, check_integer
 from itersolve.support.dtypes import HostArray, working_dtype
+
+Shape = SupportsIndex | Sequence[SupportsIndex]
 
 
 class Operator:
@@ -38,12 +41,12 @@ class Operator:
 
     def __init__(
         self,
-        function: Callable[..., Any],
-        shape: int | tuple[int, ...],
-        dtype: Any = np.float64,
-        args: tuple[Any, ...] = (),
+        function: Callable[..., object],
+        shape: Shape,
+        dtype: DTypeLike = np.float64,
+        args: tuple[object, ...] = (),
         hermitian: bool = False,
-        diagonal: Any = None,
+        diagonal: object = None,
     ) -> None:
         self._describe(shape, dtype, hermitian, diagonal)
         function = getattr(function, "py_func", function)
@@ -55,12 +58,12 @@ class Operator:
     @classmethod
     def from_matvec(
         cls,
-        f: Callable[[Any, Any], Any],
-        shape: Any,
-        dtype: Any = np.float64,
+        f: Callable[[Any, Any], object],
+        shape: Shape,
+        dtype: DTypeLike = np.float64,
         *,
         hermitian: bool = False,
-        diagonal: Any = None,
+        diagonal: object = None,
     ) -> Operator:
         """`f(x, out)` writes `A x` into `out`, or returns it. Both are in the library of `b`. The mode is `plain`."""
         if not callable(f):
@@ -95,7 +98,7 @@ class Operator:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _function=state["_function"] and restored(state["_function"]))
 
-    def _describe(self, shape: Any, dtype: Any, hermitian: Any, diagonal: Any) -> None:
+    def _describe(self, shape: object, dtype: DTypeLike, hermitian: object, diagonal: object) -> None:
         extents = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
         if not 1 <= len(extents) <= 3:
             raise ValueError(f"shape is that of x, with one to three dimensions, not {shape!r}")
@@ -113,7 +116,7 @@ class Operator:
             entries = checked_vector(given, "diagonal", self.shape)
             self._diagonal = as_host(entries).flatten()
 
-    def _checked_args(self, args: Any) -> tuple[HostArray | DeviceArray, ...]:
+    def _checked_args(self, args: object) -> tuple[HostArray | DeviceArray, ...]:
         if not isinstance(args, tuple | list):
             raise TypeError(f"args must be a tuple, not {type(args).__name__}: write args=(value,)")
         assert self._function is not None
@@ -129,7 +132,7 @@ class Operator:
                 raise ValueError(f"{value.name} is held by reference, so it must be C-contiguous")
         return tuple(value if isinstance(value, DeviceArray) else np.array(value, order="C") for value in values)
 
-    def _with_args(self, args: Any) -> Operator:
+    def _with_args(self, args: object) -> Operator:
         """Each keeps its type, so that nothing is compiled."""
         if self._function is None:
             raise ValueError("args= updates an Operator made from a row function, and this one is a matvec")

@@ -20,7 +20,7 @@ _REGISTRIES = ("numba.core.typing.templates", "numba.cuda.typing.templates")
 class Decorator:
     """Numba's dispatcher class and its arguments. They hold lists, so two are compared by their description."""
 
-    kind: Callable[..., Any] = field(compare=False)
+    kind: Callable[..., object] = field(compare=False)
     arguments: dict[str, object] = field(compare=False)
     signatures: tuple[Any, ...] = field(compare=False)  # if the user declared any
     description: str

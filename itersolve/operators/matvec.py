@@ -31,13 +31,13 @@ class Matvec:
         self._has_warned = False
         self._has_compared_on_device = False
 
-    def __call__(self, x: Any, out: Any) -> None:
+    def __call__(self, x: object, out: object) -> None:
         """The arrays are NumPy's, or compact ones of a GPU library."""
         on_device = not isinstance(out, np.ndarray)
         if on_device and self._writes_on_device:
             self._warn_of_two_products(x, out, self._function(x, out))
             return
-        target: Vector = DeviceArray(out, "out") if on_device else out
+        target = _as_vector(out, "out")
         must_look = not on_device or self._writes_on_device is None
         if must_look:
             _set(target, np.broadcast_to(_mark(target.dtype), target.shape))
@@ -48,7 +48,7 @@ class Matvec:
         elif returned is not out and (product := _as_array(returned)) is not None:
             _set(target, _checked(product, target))
             writes = False
-        elif not as_host(DeviceArray(x, "x") if on_device else x).any():  # a function may have nothing to add for zero
+        elif not as_host(_as_vector(x, "x")).any():  # a function may have nothing to add for zero
             _set(target, np.zeros(target.shape, target.dtype))
             return
         else:
@@ -59,11 +59,11 @@ class Matvec:
         if on_device:
             self._writes_on_device = writes
 
-    def _warn_of_two_products(self, x: Any, out: Any, returned: object) -> None:
+    def _warn_of_two_products(self, x: object, out: object, returned: object) -> None:
         on_device = not isinstance(out, np.ndarray)
         if returned is None or returned is out or self._has_warned or (on_device and self._has_compared_on_device):
             return
-        if _is_another_product(returned, DeviceArray(out, "out") if on_device else out):
+        if _is_another_product(returned, _as_vector(out, "out")):
             self._has_warned = True
             name = getattr(self._function, "__name__", type(self._function).__name__)
             warnings.warn(
@@ -74,6 +74,10 @@ class Matvec:
             )
         elif on_device:
             self._has_compared_on_device = bool(as_host(DeviceArray(x, "x")).any())  # for zero, any two agree
+
+
+def _as_vector(array: object, name: str) -> Vector:
+    return array if isinstance(array, np.ndarray) else DeviceArray(array, name)
 
 
 def _mark(dtype: DType) -> HostArray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import warnings
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from itersolve.sparse.structure import check_structure
 from itersolve.support.checks import check_integer
 from itersolve.support.dtypes import DType
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 _COARSEST_ROWS = 500  # below this a level costs its kernels' latency, and one dense product is cheaper than four
 _OWN_PARTS = ("presmoother", "postsmoother", "coarse_solver")
 
@@ -28,9 +31,9 @@ _OWN_PARTS = ("presmoother", "postsmoother", "coarse_solver")
 class _Transfer(NamedTuple):
     """SciPy's matrices for one step down the hierarchy."""
 
-    P: Any
-    R: Any
-    coarse: Any
+    P: csr_array
+    R: csr_array
+    coarse: csr_array
 
 
 @dataclass(eq=False)
@@ -53,7 +56,9 @@ class AMG(Preconditioner):
         pyamg_options: For `pyamg.smoothed_aggregation_solver`, such as `strength` or `max_coarse`.
     """
 
-    def __init__(self, matrix: Any = None, *, near_nullspace: Any = None, blocksize: int = 1, **pyamg_options: Any):
+    def __init__(
+        self, matrix: object = None, *, near_nullspace: object = None, blocksize: int = 1, **pyamg_options: Any
+    ):
         self._matrix = None if matrix is None else checked_matrix(matrix, "AMG's matrix")
         self._modes = None if near_nullspace is None else checked_columns(near_nullspace, "near_nullspace", None)
         self._blocksize, self._options = check_integer("blocksize", blocksize, 1), pyamg_options
@@ -128,24 +133,24 @@ class AMG(Preconditioner):
             )
         return self
 
-    def _coarsen(self, system: MatrixOperator, dtype: DType) -> list[_Transfer]:
+    def _coarsen(self, finest: MatrixOperator, dtype: DType) -> list[_Transfer]:
         import pyamg
         from scipy.sparse import csr_array
 
         modes = self._blocksize if self._modes is None else self._modes.shape[1]
-        if system.rows <= self._options.get("max_coarse", _COARSEST_ROWS):
+        if finest.rows <= self._options.get("max_coarse", _COARSEST_ROWS):
             return []
-        system.inverse_diagonal(dtype, needed_by="multigrid")
-        if (entries := system.matrix.pattern.entries) >= 2**31:
-            raise ValueError(f"PyAMG takes fewer than 2³¹ stored entries, and {system.name} has {entries:,}")
+        finest.inverse_diagonal(dtype, needed_by="multigrid")
+        if (entries := finest.matrix.pattern.entries) >= 2**31:
+            raise ValueError(f"PyAMG takes fewer than 2³¹ stored entries, and {finest.name} has {entries:,}")
         # PyAMG sorts and marks its input, so it gets a copy. It needs 32-bit indices.
-        wide = np.result_type(system.matrix.dtype, np.float64, *self._dtypes())
-        A = csr_array(system.matrix.on_host).astype(wide, copy=True)
+        wide = np.result_type(finest.matrix.dtype, np.float64, *self._dtypes())
+        A = csr_array(finest.matrix.on_host).astype(wide, copy=True)
         A.indices, A.indptr = A.indices.astype(np.intc), A.indptr.astype(np.intc)
         A.eliminate_zeros()
         defaults = {
             "B": None if self._modes is None else self._modes.astype(wide),
-            "symmetry": "hermitian" if system.hermitian else "nonsymmetric",
+            "symmetry": "hermitian" if finest.hermitian else "nonsymmetric",
             "max_coarse": _COARSEST_ROWS // modes,
             "max_levels": 25,
             # Its default weighting draws on NumPy's global random numbers, and so would not repeat. Local weights
@@ -169,7 +174,7 @@ def _hierarchy(A: MatrixOperator, transfers: list[_Transfer], dtype: DType) -> _
     return _Hierarchy(v_cycle(levels, dtype), transfers, f"levels of {sizes} rows")
 
 
-def _are_adjoint(P: Any, R: Any) -> bool:
+def _are_adjoint(P: csr_array, R: csr_array) -> bool:
     return bool(abs(R - P.conj().T).max() <= 1e-6 * abs(P).max())
 
 
@@ -191,7 +196,7 @@ def _copy_levels(ml: Any) -> list[_Transfer]:
     """As far as they shrink: a matrix that will not coarsen ends the hierarchy."""
     from scipy.sparse import csr_array
 
-    def copied(matrix: Any) -> Any:
+    def copied(matrix: csr_array) -> csr_array:
         check_structure(matrix, "a matrix of the hierarchy")
         copy = csr_array(matrix.tocsr(copy=True))
         copy.sum_duplicates()

@@ -1,7 +1,7 @@
 """A V-cycle over a hierarchy, as traced arithmetic: so all of it runs inside the graph."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,8 +25,8 @@ _FINEST_SMOOTHER, _COARSE_SMOOTHER = (1, 0.25), (2, 0.2)
 
 class Level(NamedTuple):
     A: MatrixOperator
-    P: Any = None  # SciPy's, from the next level; the coarsest has none
-    R: Any = None
+    P: object = None  # SciPy's, from the next level; the coarsest has none
+    R: object = None
 
 
 @dataclass(eq=False)
@@ -52,7 +52,7 @@ class VCycle(SetUpPreconditioner):
 def v_cycle(levels: list[Level], dtype: DType, is_finest: bool = True) -> VCycle | Product:
     A, P, R = levels[0]
 
-    def stored(matrix: Any, name: str, rows: Space, columns: Space) -> Matrix:
+    def stored(matrix: object, name: str, rows: Space, columns: Space) -> Matrix:
         return stored_matrix(SparseMatrix.from_host(matrix, name), name, dtype, rows, columns)
 
     if len(levels) == 1 and A.rows <= LARGEST_DIRECT:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from itersolve.errors import UnsuitableMode
-from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.gpu.values import as_value
-from itersolve.loops.loop import Loop
+from itersolve.loops.loop import Loop, Params
+from itersolve.loops.outcome import Outcome
 from itersolve.modes.choice import check_mode
 from itersolve.result import Result
 from itersolve.solving.solver import Solver
@@ -81,7 +82,7 @@ class Comparison:
 
 
 def compare(
-    A: Any, b: Any = None, *, modes: Sequence[str] | None = None, repeats: int = 5, **options: Any
+    A: object, b: object = None, *, modes: Sequence[str] | None = None, repeats: int = 5, **options: Any
 ) -> Comparison:
     """Runs `solve(A, b)` in each mode, or `loop.run(params)` if called as `compare(loop, params)`.
 
@@ -104,7 +105,9 @@ def compare(
     return _compare_solves(A, b, modes, repeats, options)
 
 
-def _compare_solves(A: Any, b: Any, modes: Sequence[str] | None, repeats: int, options: dict[str, Any]) -> Comparison:
+def _compare_solves(
+    A: object, b: object, modes: Sequence[str] | None, repeats: int, options: dict[str, Any]
+) -> Comparison:
     device = options.get("device", "auto")
     for mode in modes or ():
         choose_target(device, mode, options.get("unroll", "auto"))
@@ -119,12 +122,18 @@ def _compare_solves(A: Any, b: Any, modes: Sequence[str] | None, repeats: int, o
 
 
 def _compare_loop(
-    loop: Loop, params: Any, modes: Sequence[str] | None, repeats: int, *, unroll: Any = None, **options: Any
+    loop: Loop,
+    params: Params,
+    modes: Sequence[str] | None,
+    repeats: int,
+    *,
+    unroll: int | str | None = None,
+    **options: Any,
 ) -> Comparison:
     arrays = loop._arrays(params)
     originals = [_entries(array) for array in arrays]
 
-    def from_the_start(twin: Loop) -> tuple[Any, list[bytes], float]:
+    def from_the_start(twin: Loop) -> tuple[Outcome, list[bytes], float]:
         started = time.perf_counter()
         try:
             outcome = twin.run(params, **options)
@@ -146,12 +155,14 @@ def _compare_loop(
     return _comparison("stopped by a kernel" if runs[0][0].stopped else "ended by maxiter", runs, fingerprints)
 
 
-def _comparison(title: str, runs: list[tuple[Any, float]], fingerprints: list[Any]) -> Comparison:
+def _comparison(
+    title: str, runs: Sequence[tuple[Result | Outcome, float]], fingerprints: Sequence[object]
+) -> Comparison:
     rows = []
     for result, seconds in runs:
         each = seconds * 1e6 / result.iterations if result.iterations else float("nan")
         rows.append(Row(result.mode, seconds, each, result.iterations, result.launches, runs[0][1] / seconds, result))
-    first_alike: dict[bool, Any] = {}
+    first_alike: dict[bool, object] = {}
     differing = []
     for row, seen in zip(rows, fingerprints, strict=True):
         same_bits = first_alike.setdefault(_sums_differently(row.result), seen) == seen
@@ -160,15 +171,15 @@ def _comparison(title: str, runs: list[tuple[Any, float]], fingerprints: list[An
     return Comparison(title, tuple(rows), tuple(differing))
 
 
-def _sums_differently(result: Any) -> bool:
-    return bool(result.mode == "persistent" and result.device != "cpu")
+def _sums_differently(result: Result | Outcome) -> bool:
+    return isinstance(result, Result) and result.mode == "persistent" and result.device != "cpu"
 
 
-def _seconds(run: Callable[..., object], *args: Any, **options: Any) -> float:
+def _seconds(run: Callable[..., object], *args: object, **options: object) -> float:
     started = time.perf_counter()
     run(*args, **options)
     return time.perf_counter() - started
 
 
-def _entries(array: Any) -> HostArray:
+def _entries(array: Vector | np.generic) -> HostArray:
     return to_host(array) if isinstance(array, DeviceArray) else np.array(array)

@@ -10,7 +10,7 @@ from itersolve.gpu.libraries import check_readable, library_of
 from itersolve.support.dtypes import DType, HostArray, real_part
 
 
-def checked_vector(vector: Any, name: str, shape: tuple[int, ...], batch: bool = False) -> Vector:
+def checked_vector(vector: object, name: str, shape: tuple[int, ...], batch: bool = False) -> Vector:
     """A view of a vector of that shape, or flat; in a batch, of several. NaN on the device is left to the solve."""
     view, rows = checked_array(vector, name), math.prod(shape)
     if len(view.shape) <= batch or view.shape[batch:] not in (shape, (rows,), (rows, 1)):
@@ -19,7 +19,7 @@ def checked_vector(vector: Any, name: str, shape: tuple[int, ...], batch: bool =
     return view
 
 
-def checked_array(array: Any, name: str) -> Vector:
+def checked_array(array: object, name: str) -> Vector:
     check_readable(array, name)
     view = DeviceArray(array, name) if is_device_array(array) else host_array(array, name, "a vector")
     check_dtype(view.dtype, name)
@@ -28,7 +28,7 @@ def checked_array(array: Any, name: str) -> Vector:
     return view
 
 
-def checked_columns(vectors: Any, name: str, rows: int | None) -> HostArray:
+def checked_columns(vectors: object, name: str, rows: int | None) -> HostArray:
     """One vector, a list of them, or an array of them either way round: as columns, in double precision."""
     array = host_array(vectors, name, "vectors on the host")
     _check_finite(array, name)
@@ -75,5 +75,5 @@ def _check_finite(array: HostArray, name: str) -> None:
         raise ValueError(not_finite(f"{name}[{position}]", array.flat[bad]))
 
 
-def not_finite(entry: str, value: Any) -> str:
+def not_finite(entry: str, value: complex | np.number) -> str:
     return f"{entry} is {'NaN' if np.isnan(value) else 'infinite'}: every entry must be finite"

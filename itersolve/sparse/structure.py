@@ -130,7 +130,7 @@ def _values(A: Any, ndim: int) -> HostArray:
     return values
 
 
-def _integers(array: Any, what: str) -> HostArray:
+def _integers(array: object, what: str) -> HostArray:
     integers = np.asarray(array)
     if integers.ndim != 1:
         raise _Malformed(f"{what} must be 1-D, not {integers.ndim}-D")

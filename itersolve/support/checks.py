@@ -3,10 +3,9 @@
 import math
 import numbers
 from collections.abc import Collection
-from typing import Any
 
 
-def check_integer(name: str, value: Any, least: int, most: int | None = None) -> int:
+def check_integer(name: str, value: object, least: int, most: int | None = None) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
     number = int(value)
@@ -16,7 +15,7 @@ def check_integer(name: str, value: Any, least: int, most: int | None = None) ->
     return number
 
 
-def check_real(name: str, value: Any, *, above: float | None = None, below: float = math.inf) -> float:
+def check_real(name: str, value: object, *, above: float | None = None, below: float = math.inf) -> float:
     """A finite number that is not negative, or that lies strictly between `above` and `below`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a real number, not {value!r}")
@@ -28,13 +27,13 @@ def check_real(name: str, value: Any, *, above: float | None = None, below: floa
     return number
 
 
-def check_flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool) and type(value).__name__ != "bool":  # NumPy's passes too
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
-def check_name(name: str, value: Any, known: Collection[str]) -> str:
+def check_name(name: str, value: object, known: Collection[str]) -> str:
     choices = ", ".join(map(repr, known))
     if isinstance(value, type):
         raise TypeError(f"{name} must be a name or an object, not a class: write {value.__name__}()")

@@ -47,7 +47,7 @@ def draw_times(ax: Any, names: Sequence[str], seconds: Sequence[float], notes: S
     return ax
 
 
-def _drawable(norms: Any) -> NDArray[np.float64]:
+def _drawable(norms: NDArray[np.float64] | float) -> NDArray[np.float64]:
     return np.where(norms < _LARGEST_DRAWN, norms, np.nan)
 
 
