@@ -69,7 +69,7 @@ def main():
     print_machine()
     count, stop = cuda.to_device(np.zeros(1, np.int64)), cuda.to_device(np.zeros(1, np.int32))
     title = "Three small kernels: µs for a whole warm run of so many iterations"
-    print_heading(title, "mode", "unroll", *COUNTS, "µs an iteration")
+    print_heading(title, "mode", "unroll", *COUNTS, "µs per iteration")
     expected, x_new = arrays()
     by_hand(expected, x_new, count, stop, 33)
     timed = arrays()

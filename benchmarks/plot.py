@@ -5,7 +5,7 @@ from matplotlib.ticker import NullLocator, StrMethodFormatter
 
 from cases import CASES
 from entrants import ENTRANTS
-from verdicts import is_sound, microseconds_an_iteration
+from verdicts import is_sound, microseconds_per_iteration
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, SKY, GREEN, ORANGE, PINK, GREY = "#0072B2", "#56B4E9", "#009E73", "#E69F00", "#CC79A7", "#777777"
@@ -39,7 +39,7 @@ def draw(figures, path):
 
 def _points(figures, group, key):
     return sorted(
-        (runs[key]["rows"], microseconds_an_iteration(runs[key]))
+        (runs[key]["rows"], microseconds_per_iteration(runs[key]))
         for name, runs in figures["runs"].items()
         if CASES[name].group == group and key in runs and is_sound(runs[key], runs)
     )
@@ -56,7 +56,7 @@ def _figure(lines, styles, where):
     axes.set_xticks(sizes, [f"{rows:,}" if rows < 1e6 else f"{rows / 1e6:.3g}M" for rows in sizes])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,g}"))
-    axes.set(xlabel="rows", ylabel="µs an iteration (lower is faster)")
+    axes.set(xlabel="rows", ylabel="µs per iteration (lower is faster)")
     axes.set_title(f"CG on 2-D Poisson in float64, {where}", loc="left")
     axes.grid(color="0.9")
     axes.spines[["top", "right"]].set_visible(False)

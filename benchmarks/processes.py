@@ -15,7 +15,7 @@ from worker import in_one_line
 
 WORKER = Path(__file__).with_name("worker.py")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-_CASES_A_COMPILER = 3
+_CASES_PER_COMPILER = 3
 
 
 def get_ready(folder, lineup, patience, precompile):
@@ -25,10 +25,10 @@ def get_ready(folder, lineup, patience, precompile):
     """
     distinct = {case.problem: case for cases in lineup.values() for case in cases}
     batches = [
-        (entrant, cases[start : start + _CASES_A_COMPILER])
+        (entrant, cases[start : start + _CASES_PER_COMPILER])
         for entrant, cases in lineup.items()
         if precompile and ENTRANTS[entrant].compiles
-        for start in range(0, len(cases), _CASES_A_COMPILER)
+        for start in range(0, len(cases), _CASES_PER_COMPILER)
     ]
     with ThreadPoolExecutor(CORES) as pool:
         saved = {problem: pool.submit(problem_files.save, folder, case) for problem, case in distinct.items()}

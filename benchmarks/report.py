@@ -3,7 +3,7 @@
 from cases import CASES, RTOL
 from entrants import ENTRANTS
 from markdown_tables import table
-from verdicts import is_sound, microseconds_an_iteration, verdict
+from verdicts import is_sound, microseconds_per_iteration, verdict
 
 METHOD = f"""\
 Each figure is the median of whole warm calls in float64, from the same CSR matrix, with `b` on the solver's device.
@@ -11,14 +11,14 @@ A solve must bring the true residual to {RTOL:g} of `‖b‖`. Where a case stop
 residuals must agree with each other instead. In brackets is the speed as a multiple of the fastest peer's on the
 same kind of device, or of PyAMG's."""
 
-AN_ITERATION = "µs an iteration", microseconds_an_iteration
+PER_ITERATION = "µs per iteration", microseconds_per_iteration
 A_SOLVE = "ms a solve", lambda run: 1e3 * run["seconds"]
 GROUPS = {
-    "poisson": ("CG on 2-D Poisson", [AN_ITERATION]),
-    "large": ("CG with variable coefficients, and on unstructured finite elements", [AN_ITERATION]),
-    "real": ("Real matrices with Jacobi scaling, by CG or BiCGSTAB", [AN_ITERATION, A_SOLVE]),
+    "poisson": ("CG on 2-D Poisson", [PER_ITERATION]),
+    "large": ("CG with variable coefficients, and on unstructured finite elements", [PER_ITERATION]),
+    "real": ("Real matrices with Jacobi scaling, by CG or BiCGSTAB", [PER_ITERATION, A_SOLVE]),
     "multigrid": ("CG with multigrid on 2-D Poisson", [A_SOLVE]),
-    "cpu": ("CG on 2-D Poisson, on the CPU", [AN_ITERATION]),
+    "cpu": ("CG on 2-D Poisson, on the CPU", [PER_ITERATION]),
 }
 
 
@@ -93,7 +93,7 @@ def _choices(figures):
     def traffic(entrant, run):
         if not (moved := run.get("iteration_bytes")):
             return ["", ""]
-        rate = 1e6 * moved / microseconds_an_iteration(run)
+        rate = 1e6 * moved / microseconds_per_iteration(run)
         return [_number(moved / run["rows"]), f"{rate / bandwidth:.0%}" if entrant.on_gpu and bandwidth else ""]
 
     def memory(run):
@@ -105,7 +105,7 @@ def _choices(figures):
         chosen = run["method"], run["mode"], run["storage"]
         return [*chosen, *traffic(entrant, run), f"{run['setup_seconds']:.3f}", *memory(run)]
 
-    costs = "bytes a row an iteration", "of copy bandwidth", "set-up, s", "device MB held", "of CSR + vectors"
+    costs = "bytes per row and iteration", "of copy bandwidth", "set-up, s", "device MB held", "of CSR + vectors"
     return table(
         "## What itersolve chose\n\nThe bytes moved are `explain()`'s. Where they stay in a cache or in registers, the "
         "share of copy bandwidth can pass 100%.\nThe memory held is what the driver reports for itersolve's pool.",

@@ -64,7 +64,7 @@ def matrix_free():
         result = solver.solve(b)
         seconds = median_seconds(lambda: solver.solve(b))
     confirm(gallery.poisson2d(1024), b.ravel(), result.x.ravel())
-    print_row("Matrix-free CG on a 1024² stencil", f"{1e6 * seconds / result.iterations:.1f} µs an iteration")
+    print_row("Matrix-free CG on a 1024² stencil", f"{1e6 * seconds / result.iterations:.1f} µs per iteration")
 
 
 def batches():

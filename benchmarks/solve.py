@@ -27,7 +27,7 @@ def print_each_mode(label, A, b, **options):
 
 def main():
     print_machine()
-    print_heading("µs an iteration", "problem", "rows", "iterations", *gpu_modes())
+    print_heading("µs per iteration", "problem", "rows", "iterations", *gpu_modes())
     for side in (32, 128, 512, 1024):
         print_each_mode("CG, 2-D Poisson", gallery.poisson2d(side), random_vector(side**2), method="cg")
     for side in (512, 1024):  # either side of where `auto` leaves the persistent mode

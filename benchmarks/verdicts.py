@@ -33,7 +33,7 @@ def is_sound(run, runs_of_case):
     return verdict(run, runs_of_case) in (PASSED, UNCHECKED)
 
 
-def microseconds_an_iteration(run):
+def microseconds_per_iteration(run):
     return 1e6 * run["seconds"] / max(run["iterations"], 1)
 
 

@@ -18,7 +18,7 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_bcoo_cusparse_lowering", True)
 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
-PRODUCTS_AN_ITERATION = {"cg": 1, "bicgstab": 2}
+PRODUCTS_PER_ITERATION = {"cg": 1, "bicgstab": 2}
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def prepare(case, A, b, device):
         products = []
         jitted(lambda: products.append(None))(*operands).block_until_ready()
         jax.effects_barrier()
-        return (len(products) - 1) // PRODUCTS_AN_ITERATION[case.method]
+        return (len(products) - 1) // PRODUCTS_PER_ITERATION[case.method]
 
     start = jitted()
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from itersolve.compiler.bindings import Component, External, Size, Space
 from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import Value
-from itersolve.compiler.traced import Traced, lift
+from itersolve.compiler.traced import Operand, Traced, lift
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.memory import Array
-from itersolve.support.dtypes import DType, widest
+from itersolve.support.dtypes import DType, HostArray, widest
 
 Rows = NDArray[np.int64]
 
@@ -109,6 +109,11 @@ class Matrix(Component, ABC):
         """For a back end that has a faster way through diagonals than `write_row`."""
         return None
 
+    @property
+    def structure(self) -> object:
+        """With its sizes, this decides `row_lengths`, `parts` and `entries_before`. It is quick to compare."""
+        return None
+
     def parts(self, bounds: Rows) -> Iterator[Part]:
         """What the rows between each two bounds read of each array that `write_row` names.
 
@@ -125,7 +130,7 @@ class Matrix(Component, ABC):
         raise NotImplementedError
 
     @abstractmethod
-    def multiply(self, vector: NDArray[Any]) -> NDArray[Any]:
+    def multiply(self, vector: HostArray) -> HostArray:
         """The product on the host, in the wider of the two types."""
 
     def __matmul__(self, vector: Value) -> Value:
@@ -137,7 +142,7 @@ class Matrix(Component, ABC):
     def T(self) -> NoReturn:
         raise TypeError(f"a method can multiply by s.{self.name} only, not by its transpose")
 
-    def residual(self, b: Value, x: Value) -> Value:
+    def residual(self, b: Operand, x: Value) -> Value:
         """`b - A x` in double precision, from sums carried in twice that, so that cancellation leaves no noise."""
         if not isinstance(x, Traced):
             return (b - self.multiply(x.astype(np.result_type(x, np.longdouble)))).astype(widest(x.dtype))

@@ -9,7 +9,7 @@ import numpy as np
 from itersolve.compiler.bindings import Untraced
 from itersolve.compiler.matrix import Matrix, RowWriter
 from itersolve.compiler.primitives import Value, widen
-from itersolve.compiler.traced import Traced
+from itersolve.compiler.traced import Operand, Traced
 from itersolve.support.dtypes import HostArray
 
 
@@ -47,5 +47,5 @@ class Opaque(Matrix):
         kind = self._product_kind(vector)
         return vector.derive("opaque", (vector.elementwise("copy", vector.dtype).node,), kind, self)
 
-    def residual(self, b: Value, x: Value) -> Value:
+    def residual(self, b: Operand, x: Value) -> Value:
         return widen(b) - widen(self @ x)

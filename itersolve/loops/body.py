@@ -8,9 +8,9 @@ import numpy as np
 from itersolve.gpu.launch import Dimensions
 from itersolve.gpu.signatures import View
 from itersolve.gpu.values import Value
-from itersolve.loops.bindings import Bindings
 from itersolve.loops.calls import Call, Placed
 from itersolve.loops.operands import Fixed, Leaf, Param, Word, describe, leaves
+from itersolve.loops.placeholders import PlaceholderValues
 from itersolve.loops.targets import Targets
 
 
@@ -47,7 +47,7 @@ class Body:
         self.can_stop |= self.stop in used
         self.targets = Targets(self.calls, (leaf for step in self.steps if isinstance(step, Swap) for leaf in step))
 
-    def bind(self, bindings: Bindings) -> Bound:
+    def bind(self, bindings: PlaceholderValues) -> Bound:
         values: dict[Leaf, Value] = {leaf: bindings.value(leaf) for leaf in self.operands}
         bound = Bound(values, tuple(call.shape(bindings) for call in self.calls))
         bindings.check_all_used()

@@ -16,8 +16,8 @@ from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, lo
 from itersolve.gpu.launch import ONE, Dimensions, Launch
 from itersolve.gpu.signatures import ParameterType, View
 from itersolve.gpu.stream import Stream
-from itersolve.loops.bindings import Bindings, as_dimensions, convert
 from itersolve.loops.operands import Leaf, Operand, Param, as_operand, describe, leaves
+from itersolve.loops.placeholders import PlaceholderValues, as_dimensions, convert
 from itersolve.support.checks import check_integer
 from itersolve.support.tables import printable
 
@@ -43,7 +43,7 @@ class Call:
     def is_debug(self) -> bool:
         return bool(getattr(self.kernel, "targetoptions", {}).get("debug"))
 
-    def shape(self, bindings: Bindings) -> tuple[Dimensions, Dimensions] | None:
+    def shape(self, bindings: PlaceholderValues) -> tuple[Dimensions, Dimensions] | None:
         """The grid and block of a user's kernel."""
         if self.kernel is None:
             return None

@@ -19,11 +19,11 @@ from itersolve.gpu.memory import MappedWords
 from itersolve.gpu.ranges import labelled
 from itersolve.gpu.stream import LEGACY_STREAM, Stream, stream_handle
 from itersolve.gpu.values import Value, view_of
-from itersolve.loops.bindings import Bindings, ParamTypes
 from itersolve.loops.calls import Call, raise_exception
 from itersolve.loops.graph_build import Build
 from itersolve.loops.graph_nodes import GraphNode, walk
 from itersolve.loops.operands import Fixed, Leaf, Param, leaves
+from itersolve.loops.placeholders import ParamTypes, PlaceholderValues
 from itersolve.loops.targets import Targets
 from itersolve.support.profiles import Profile, Stopwatch
 
@@ -159,7 +159,7 @@ class Instance:
 
     def _bind(self, params: object, timed: bool) -> _Held:
         """The driver refuses null placeholders, so the graph is built, or updated, when its values change."""
-        bindings = Bindings(params, self._types)
+        bindings = PlaceholderValues(params, self._types)
         operands = (leaf for call in self._calls for leaf in leaves(call.args))
         values: dict[Leaf, Value] = {leaf: bindings.value(leaf) for leaf in operands if isinstance(leaf, Param | Fixed)}
         shapes = {call: call.shape(bindings) for call in self._calls}

@@ -12,11 +12,11 @@ from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.device import Device, get_device, gpu_index, is_simulated, why_no_gpu
 from itersolve.gpu.stream import stream_handle
 from itersolve.loops import dot
-from itersolve.loops.bindings import Bindings, ParamTypes
 from itersolve.loops.body import Body, Bound, Swap
 from itersolve.loops.calls import Call, elementwise_call, kernel_call
 from itersolve.loops.operands import Fixed, Param, Word, as_operand
 from itersolve.loops.outcome import Outcome
+from itersolve.loops.placeholders import ParamTypes, PlaceholderValues
 from itersolve.loops.runner import GpuRunner
 from itersolve.loops.simulated import SimulatedRunner
 from itersolve.modes.choice import GPU_MODES, check_mode, check_unroll, why_not_on
@@ -155,7 +155,7 @@ class Loop:
                 raise ValueError("this Loop has no stages: add one with add(), fill() or copy()")
             if maxiter is None and not self._body.can_stop:
                 raise ValueError("this Loop would never end: pass loop.stop to a kernel, or give maxiter")
-            bindings = Bindings(params, self._types)
+            bindings = PlaceholderValues(params, self._types)
             bound = self._body.bind(bindings)
             if self._runner is None and is_simulated():
                 self._runner = SimulatedRunner(self._body, self._mode)
@@ -179,13 +179,13 @@ class Loop:
 
     def _arrays(self, params: Params) -> list[Vector]:
         self._calls.check_open()
-        values = self._body.bind(Bindings(params, self._types)).values.values()
+        values = self._body.bind(PlaceholderValues(params, self._types)).values.values()
         return [value for value in values if not isinstance(value, np.generic)]
 
     def _modes(self, params: Params) -> list[str]:
         if is_simulated():
             return ["plain"]
-        gpu = self._gpu(self._body.bind(Bindings(params, self._types)))
+        gpu = self._gpu(self._body.bind(PlaceholderValues(params, self._types)))
         return [mode for mode in GPU_MODES if why_not_on(gpu, mode) is None]
 
     def _in_mode(self, mode: str, unroll: int | str | None) -> Loop:

@@ -65,7 +65,7 @@ class Comparison:
         return html_table(self._cells(), self._title, self._verdict())
 
     def _cells(self) -> list[Sequence[str]]:
-        cells: list[Sequence[str]] = [("mode", "time", "µs an iteration", "iterations", "launches", "speed-up")]
+        cells: list[Sequence[str]] = [("mode", "time", "µs per iteration", "iterations", "launches", "speed-up")]
         for row in self.rows:
             each = f"{row.microseconds_per_iteration:,.2f}" if row.iterations else "-"
             counts = f"{row.iterations:,}", f"{row.launches:,}"

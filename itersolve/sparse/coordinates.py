@@ -1,7 +1,7 @@
 """Puts entries that come in any order, and perhaps more than once, into compressed rows.
 
-Entries are dealt to their rows by atomic counters, in no fixed order. Each row is then sorted by column and original
-position, so the result, and the order in which duplicates are summed, is always the same.
+Entries take their places in their rows by atomic counters, in no fixed order. Each row is then sorted by column and
+original position, so the result, and the order in which duplicates are summed, is always the same.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ def sort_coordinates(
     if malformed:
         return None
     keys = queue.empty(exclusive_scan(queue, starts), INT)
-    queue.run(deal_to_rows, given, row, column, *shape, queue.take(starts, INDEX), keys)
+    queue.run(scatter_to_rows, given, row, column, *shape, queue.take(starts, INDEX), keys)
     del row, column, coordinates[:]
     keys = _sorted_within_rows(queue, starts, keys, longest)
     places = queue.zeros(keys.size + 1, INDEX)
@@ -137,7 +137,7 @@ def count_rows(
 
 
 @SetUpKernel
-def deal_to_rows(
+def scatter_to_rows(
     first: int, end: int, step: int, row: Indices, column: Indices, rows: int, width: int, free: Indices, keys: Words
 ) -> None:
     for k in range(first, end, step):

@@ -17,7 +17,7 @@ from itersolve.backends.cpu.intrinsics import call, exchange, fetch_add, jit, lo
 from itersolve.compiler.plan import PHASE_WORD
 
 SLICE_NS = 25_000_000  # then the leader returns to Python, for Ctrl-C and cancel()
-BYTES_A_CLOCK_READING = 250_000
+BYTES_PER_CLOCK_READING = 250_000
 WORKER_SPINS = 200  # a few µs; then it helps the others, and yields its CPU between looks
 LEADER_SPINS = 2_000  # longer, because all wait if it loses its CPU
 IDLE_NS = 1_000_000  # then a worker sleeps. It outlasts the serial levels of a multigrid cycle
@@ -105,7 +105,7 @@ def lead(schedule: Any) -> None:
             if integers[PHASE_WORD] != phase or position == schedule[at.PHASES + phase]:
                 position = 0
         unclocked += round_[at.COST]
-        if unclocked >= BYTES_A_CLOCK_READING:
+        if unclocked >= BYTES_PER_CLOCK_READING:
             unclocked = 0
             if abs(_now(pool, time) - started) >= SLICE_NS:
                 break

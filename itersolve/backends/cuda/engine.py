@@ -81,12 +81,13 @@ class CudaEngine(Engine):
     def rebind(self, bindings: Bindings) -> bool:
         """The graphs stay as they are, so the new arrays must come to where the old ones were."""
         old, emitted = self.bindings, self.emitted
+        matrices = (matrix for stage in self.plan.stages for matrix in stage.matrices)
         if not (
             all(size_of(size, bindings) == size_of(size, old) for size in emitted.sizes)
             and all(bindings.length(copy.buffer.space) == old.length(copy.buffer.space) for copy in emitted.copies)
             and all(bindings[workspace].size == old[workspace].size for workspace in emitted.workspaces)
             and all(bindings.function(callee) is old.function(callee) for callee in emitted.callees)
-            and self._launches_alike(bindings)
+            and (all(bindings[m].structure == old[m].structure for m in matrices) or self._launches_alike(bindings))
             and keep_addresses(
                 self, self.queue, {array: self._addresses[array] for array in emitted.arrays}, old, bindings
             )

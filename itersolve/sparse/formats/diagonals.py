@@ -81,6 +81,10 @@ class DiagonalMatrix(StoredMatrix):
         """Tiles suit one thread per row, so a row is shared only where threads would be idle."""
         return 1, 1 if self.unrolled else int(self.width)
 
+    @property
+    def structure(self) -> int:
+        return self._values_in_use
+
     def write_row(self, row: RowWriter) -> None:
         values, codes = row.array("values", self.values), row.array("codes", self.codes)
         coded, n = row.size("coded", self.is_coded), row.size("rows", self.length)

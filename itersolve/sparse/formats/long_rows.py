@@ -10,7 +10,7 @@ from itersolve.backends.primitives import Indices, Words, atomic_add, atomic_max
 from itersolve.compiler.bindings import Component, Space, Untraced
 from itersolve.compiler.matrix import RowWriter
 from itersolve.compiler.primitives import Value, named
-from itersolve.compiler.traced import Traced, lift
+from itersolve.compiler.traced import Operand, Traced
 from itersolve.sparse.formats.csr import whole_rows
 from itersolve.sparse.formats.spans import SpanMatrix, Spans
 from itersolve.sparse.formats.stored import StoredMatrix
@@ -85,10 +85,9 @@ class _Split(Component):
     def __matmul__(self, vector: Value) -> Value:
         return self.short @ vector + self.join @ named("pieces", self.pieces @ vector)
 
-    def residual(self, b: Value, x: Value) -> Value:
+    def residual(self, b: Operand, x: Value) -> Value:
         """Each piece's sum crosses to the next stage as two numbers, so that it keeps its doubled precision."""
-        assert isinstance(x, Traced)
-        rounded = named("pieces", -self.pieces.residual(Traced(x.tape, lift(x.tape, 0.0)), x))
+        rounded = named("pieces", -self.pieces.residual(0.0, x))
         excess = named("excess", self.pieces.residual(rounded, x))
         return self.join.residual(self.short.residual(b, x), rounded) + self.join @ excess
 
@@ -130,7 +129,7 @@ class SplitMatrix(StoredMatrix):
     def __matmul__(self, vector: Value) -> Value:
         return self.split @ vector if isinstance(vector, Traced) else super().__matmul__(vector)
 
-    def residual(self, b: Value, x: Value) -> Value:
+    def residual(self, b: Operand, x: Value) -> Value:
         return self.split.residual(b, x) if isinstance(x, Traced) else super().residual(b, x)
 
 

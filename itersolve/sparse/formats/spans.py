@@ -87,6 +87,10 @@ class SpanMatrix(Matrix):
     def row_lengths(self) -> tuple[float, int]:
         return self.spans.entries / max(self.rows.size, 1), self.spans.longest
 
+    @property
+    def structure(self) -> Spans:
+        return self.spans
+
     def write_row(self, row: RowWriter) -> None:
         starts = row.array("starts", self.spans.starts)
         end = f"{starts}[i + 1]" if self.spans.ends is None else f"{row.array('ends', self.spans.ends)}[i]"

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from itersolve.backends.cuda.persistent.library import BLOCKS_A_LANE
+from itersolve.backends.cuda.persistent.library import BLOCKS_PER_LANE
 from itersolve.backends.cuda.shape import choose_lanes
 from itersolve.compiler.bindings import Bindings, Space
 from itersolve.compiler.matrix import Matrix, Rows
@@ -65,7 +65,7 @@ class Grid:
 
 def choose_grid(iteration: list[Stage], bindings: Bindings, device: Device) -> Grid:
     """At most one block per multiprocessor: any kernel that can be launched at all then fits on the card at once."""
-    most = Grid(min(device.multiprocessors, BLOCKS_A_LANE * device.warp_size), most_threads(device))
+    most = Grid(min(device.multiprocessors, BLOCKS_PER_LANE * device.warp_size), most_threads(device))
     if max(_work(stage, bindings) for stage in iteration) <= ONE_BLOCK_WORK:
         most.blocks = 1
     busy = [(bindings.length(stage.space), most.lanes(stage, bindings, device) or 1) for stage in iteration]

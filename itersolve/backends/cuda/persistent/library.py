@@ -14,7 +14,7 @@ from itersolve.gpu.kernels import Library
 
 GENERATION, ARRIVALS = range(2)  # a block's `barrier`: the number of the next generation, and the address of the count
 _PARTIALS_OFFSET = 128  # the count of arrivals has a cache line to itself
-BLOCKS_A_LANE = 6  # one warp reads the sums of every block, so this limits the grid
+BLOCKS_PER_LANE = 6  # one warp reads the sums of every block, so this limits the grid
 
 
 def barrier_bytes(sums: int, blocks: int) -> int:
@@ -58,7 +58,7 @@ def _build(target: Any) -> dict[str, Any]:
             lane, k = cuda.threadIdx.x & (warp - 1), cuda.threadIdx.x >> warp_bits
             while k < count:
                 partials, total = partials_of(k, generation, barrier), 0.0
-                for first in range(0, BLOCKS_A_LANE * warp, warp):  # no branch, so the loads overlap
+                for first in range(0, BLOCKS_PER_LANE * warp, warp):  # no branch, so the loads overlap
                     inside = first + lane < blocks
                     total += select(inside, partials[select(inside, first + lane, 0)], 0.0)
                 total = sum_lanes(total, warp)

@@ -32,7 +32,7 @@ def as_dimensions(given: object, role: str, label: str) -> Dimensions:
     return x, y, z
 
 
-class Bindings(Mapping[str, object]):
+class PlaceholderValues(Mapping[str, object]):
     """The caller's values by name. It notes which are used, so that a misspelt one can be reported."""
 
     def __init__(self, params: object, known_types: ParamTypes) -> None:
