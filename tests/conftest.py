@@ -11,7 +11,7 @@ import pytest
 from itersolve.backends.cpu import native
 from itersolve.backends.cuda import choice
 from itersolve.compiler import plan_cache
-from itersolve.gpu import control, device, driver, kernels, memory
+from itersolve.gpu import control, device, driver, kernels, memory, stream
 from itersolve.support.handles import Cancellation
 from tests.devices import GPUS
 
@@ -55,6 +55,7 @@ def clear_caches():
     device.why_no_gpu.cache_clear()
     device.get_device.cache_clear()
     plan_cache.plans.clear()
+    stream.spare_streams.clear()
 
 
 @contextmanager

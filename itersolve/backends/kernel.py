@@ -11,23 +11,13 @@ import inspect
 from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
-from typing import NamedTuple
 
 from itersolve.backends import primitives
 from itersolve.gpu.memory import Array
 from itersolve.support.dtypes import BYTE, INDEX, INT, DType, real_part
 
 Types = tuple[DType | None, ...]  # of the arrays' entries, with None for an integer
-
-
-class Reinterpreted(NamedTuple):
-    """An array's memory, for a kernel that sees another type there."""
-
-    array: Array
-    dtype: DType
-
-
-Argument = int | Array | Reinterpreted
+Argument = int | Array
 
 
 class SetUpKernel:

@@ -48,4 +48,4 @@ class Opaque(Matrix):
         return vector.derive("opaque", (vector.elementwise("copy", vector.dtype).node,), kind, self)
 
     def residual(self, b: Operand, x: Value) -> Value:
-        return widen(b) - widen(self @ x)
+        return b - widen(self @ x)

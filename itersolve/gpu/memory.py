@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from itersolve.gpu.device import Device
 from itersolve.gpu.driver import Resource, call
 from itersolve.gpu.stream import Stream
-from itersolve.support.dtypes import DType, HostArray
+from itersolve.support.dtypes import BYTE, DType, HostArray
 from itersolve.support.interrupts import uninterrupted
 
 _PORTABLE_AND_MAPPED = 3
 _LARGE = 1 << 30
 _ALIGNMENT = 256
-_SLAB, _LARGEST_IN_SLAB = 256 << 10, 96 << 10
+_SLAB, _LARGEST_IN_SLAB = 512 << 10, 192 << 10
 SEPARATE_ALLOCATIONS = False  # a memory checker can then tell where each array ends
 
 Key = TypeVar("Key")
@@ -78,10 +78,18 @@ class GpuArray:
     def can_move(self) -> bool:
         return isinstance(self._owner, DeviceMemory)
 
+    def view(self, dtype: DType) -> "GpuArray":
+        """The same memory, as entries of another type."""
+        return GpuArray(self._stream, self, self.address, self.nbytes // dtype.itemsize, dtype)
+
     def change_places(self, other: "GpuArray") -> None:
         """Once their entries have."""
         self._owner, other._owner, self.address, other.address = other._owner, self._owner, other.address, self.address
         self.holders, other.holders = other.holders, self.holders
+
+    def let_go(self) -> None:
+        """Frees memory that it shares with no other array, even if something still refers to this one."""
+        self._owner = None
 
     def read(self) -> HostArray:
         host = np.empty(self.size, self.dtype)
@@ -120,6 +128,20 @@ class ArrayAllocator:
         self._used += _aligned(nbytes)
         return GpuArray(self._stream, self._slab, address, size, dtype)
 
+    def zeros_until(self, held: ExitStack, sizes: Mapping[Key, int]) -> dict[Key, int]:
+        """The addresses of so many bytes each, which last as long as `held`. They lie in one allocation."""
+        rounded = {key: _aligned(nbytes) for key, nbytes in sizes.items()}
+        addresses, taken = dict[Key, int](), 0
+        for group in [{key: nbytes} for key, nbytes in sizes.items()] if SEPARATE_ALLOCATIONS else [rounded]:
+            try:
+                array = self.new(sum(group.values()), BYTE, zeroed=True)
+            except MemoryError:
+                raise self._stream.device.shortage(sum(rounded.values()), taken) from None
+            held.callback(array.let_go)
+            addresses.update(zip(group, accumulate(group.values(), initial=array.address), strict=False))
+            taken += array.nbytes
+        return addresses
+
     def _allocate(self, nbytes: int, zeroed: bool) -> DeviceMemory:
         with self._stream.device.context:
             self._allocations.add(memory := DeviceMemory(self._stream, nbytes))
@@ -131,21 +153,6 @@ class ArrayAllocator:
         """Frees all its arrays."""
         for memory in list(self._allocations):
             memory.close()
-
-
-def allocate_zeros(stream: Stream, sizes: Mapping[Key, int], held: ExitStack) -> dict[Key, int]:
-    """Returns the addresses. They lie in one allocation, since each costs microseconds."""
-    rounded = {key: _aligned(nbytes) for key, nbytes in sizes.items()}
-    addresses, taken = dict[Key, int](), 0
-    for group in [{key: nbytes} for key, nbytes in sizes.items()] if SEPARATE_ALLOCATIONS else [rounded]:
-        try:
-            memory = held.enter_context(DeviceMemory(stream, sum(group.values())))
-        except MemoryError:
-            raise stream.device.shortage(sum(rounded.values()), taken) from None
-        stream.zero(memory.address, memory.nbytes)
-        addresses.update(zip(group, accumulate(group.values(), initial=memory.address), strict=False))
-        taken += memory.nbytes
-    return addresses
 
 
 def _aligned(nbytes: int) -> int:

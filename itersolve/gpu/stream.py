@@ -3,7 +3,7 @@
 import sys
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from typing import Any
 
@@ -19,6 +19,9 @@ from itersolve.support.interrupts import uninterrupted
 LEGACY_STREAM = 1  # the default stream, which also waits for every blocking one, such as Numba's
 _NON_BLOCKING, _WITHOUT_TIMING = 1, 2
 _SPIN_SECONDS = 0.05
+_MOST_SPARE = 4
+
+spare_streams: defaultdict[Device, list["Stream"]] = defaultdict(list)
 
 
 def stream_handle(stream: Any) -> int | None:
@@ -62,6 +65,21 @@ class Stream(Resource):
             cu.cuStreamDestroy(handle)
 
         self._own(device.context, release)
+
+    @classmethod
+    def spare_or_new(cls, device: Device) -> "Stream":
+        """Making one and destroying it takes as long as twenty iterations of a small system."""
+        try:
+            return spare_streams[device].pop()
+        except IndexError:
+            return cls(device)
+
+    def put_by(self) -> None:
+        """In place of `close`, for the next `spare_or_new`."""
+        if self._in_transfer or sys.exception() is not None or len(spare_streams[self.device]) >= _MOST_SPARE:
+            self.close()
+        else:
+            spare_streams[self.device].append(self)
 
     def close(self) -> None:
         if self._finalizer.alive and isinstance(sys.exception(), MemoryError):

@@ -10,6 +10,8 @@ from itersolve.modes.schedule import Schedule
 class HeadStart(Mode):
     """The very first trip is launched kernel by kernel. If it is a long one, the time to build is hidden behind it."""
 
+    name = "with a head start"
+
     def __init__(self, schedule: Schedule, stream: Stream, unroll: int, build: Callable[[], Mode]) -> None:
         super().__init__(schedule, stream, (unroll,))
         self._build = build

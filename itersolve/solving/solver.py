@@ -30,6 +30,7 @@ from itersolve.solving.target import choose_target, cpu_answers_sooner, where_th
 from itersolve.solving.vectors import Vectors, as_given
 from itersolve.sparse.inputs import checked_vector
 from itersolve.support.checks import check_flag, check_name
+from itersolve.support.compilations import get_ready_if_cache_is_empty
 from itersolve.support.dtypes import DType, working_dtype
 from itersolve.support.handles import CallLock, Cancellation, Handle, Start
 from itersolve.support.interrupts import relaying_interrupts
@@ -81,6 +82,8 @@ class Solver:
                 device = where_the_data_is(operators, vectors, expects_b=bool(_expecting))
                 if device == "auto" and _once and cpu_answers_sooner(given, mode, unroll):
                     device = "cpu"
+            if not isinstance(given, Operator):
+                get_ready_if_cache_is_empty()
             target = choose_target(device, mode, unroll, any(map(is_opaque, operators)), self._history)
 
         self._calls, self._vectors, self._changes = CallLock("Solver"), Vectors(), Changes()

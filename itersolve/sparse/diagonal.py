@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from itersolve.backends.kernel import Reinterpreted, SetUpKernel
+from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Indices, Reals, Values, Words, atomic_add, atomic_max, bits_of, inf, signed
 from itersolve.backends.queue import Queue
 from itersolve.gpu.memory import Array
@@ -44,9 +44,7 @@ class Diagonal(NamedTuple):
         """With `absolute`, of the entries' sizes. With `forgiving`, 1 stands in where there is none."""
         inverse = self.queue.empty(self.systems * self.rows, dtype)
         options = int(absolute), int(forgiving), 2 if dtype.kind == "c" else 1
-        self.queue.run(
-            invert_diagonal, inverse.size, *self[1:], *options, Reinterpreted(inverse, real_part(dtype)), report
-        )
+        self.queue.run(invert_diagonal, inverse.size, *self[1:], *options, inverse.view(real_part(dtype)), report)
         return inverse
 
 

@@ -57,6 +57,16 @@ def _usual_folder() -> str:
     return platformdirs.user_cache_dir("itersolve")
 
 
+def is_empty() -> bool:
+    if (place := folder()) is None:
+        return True
+    try:
+        with os.scandir(place) as entries:
+            return not any(entry.is_file() for entry in entries)
+    except OSError:
+        return True
+
+
 def key_of(*parts: str) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 

@@ -1,5 +1,6 @@
 """Gets compiled code through the cache: one piece when it is needed, or a batch side by side beforehand."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -39,6 +40,13 @@ def code_of(compilation: Compilation) -> bytes:
     code = cache.compiled(compilation.key(), compilation.compile)
     _seen.add(compilation)
     return code
+
+
+@functools.cache
+def get_ready_if_cache_is_empty() -> None:
+    """Workers are then sure to be needed, and can start while this process starts CUDA."""
+    if cache.is_empty():
+        pool.start_workers(job_limit())
 
 
 def prepare(compilations: Iterable[Compilation]) -> None:

@@ -69,11 +69,15 @@ class WorkerPool:
                 self.dismiss()
                 raise
 
-    def _offer(self, offers: list[_Offer[T]]) -> None:
-        self._workers = {thread: worker for thread, worker in self._workers.items() if thread.is_alive()}
-        with suppress(OSError, RuntimeError):  # the system allows no more processes or threads
-            for _ in range(min(job_limit() - 1, len(offers)) - len(self._workers)):
+    def start_workers(self, wanted: int) -> None:
+        """Up to so many, within the limit. They end by themselves if they get nothing to do."""
+        with compiler_lock, suppress(OSError, RuntimeError):  # the system may allow no more processes or threads
+            self._workers = {thread: worker for thread, worker in self._workers.items() if thread.is_alive()}
+            for _ in range(min(job_limit() - 1, wanted) - len(self._workers)):
                 self._add_worker()
+
+    def _offer(self, offers: list[_Offer[T]]) -> None:
+        self.start_workers(len(offers))
         if self._workers:
             for offer in offers:
                 self._offers.put(offer)

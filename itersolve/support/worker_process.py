@@ -19,13 +19,13 @@ from typing import TypeVar, cast
 
 T = TypeVar("T")
 
-# The package is taken from the parent's folder, to which the search path may no longer lead.
+# The package is taken from the parent's folder, to which the search path may no longer lead. Its `__init__`
+# is not run, since a task needs few of the modules.
 _PROGRAM = """
 import importlib.machinery, importlib.util, sys
 folder, *sys.path[:] = sys.argv[1:]
 spec = importlib.machinery.PathFinder.find_spec("itersolve", [folder])
 sys.modules["itersolve"] = importlib.util.module_from_spec(spec)
-spec.loader.exec_module(sys.modules["itersolve"])
 from itersolve.support.worker_process import serve
 serve()
 """

@@ -11,7 +11,7 @@ from itersolve.backends.cpu.layout import EPILOGUE
 from itersolve.backends.cpu.memory import address_of, compact
 from itersolve.backends.cpu.processors import thread_limit
 from itersolve.backends.cpu.rounds import Job, RoundTable
-from itersolve.backends.kernel import Argument, Reinterpreted, SetUpKernel, Types, types_of
+from itersolve.backends.kernel import Argument, SetUpKernel, Types, types_of
 from itersolve.backends.queue import Queue
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.memory import Array, on_host
@@ -53,7 +53,8 @@ class CpuQueue(Queue):
         if not items:
             return
         function = _load(kernel, types_of(arguments))
-        table = np.array([items, CHUNK_ITEMS, *map(_word, arguments)], INT)
+        words = [address_of(given) if isinstance(given, np.ndarray) else given for given in arguments]
+        table = np.array([items, CHUNK_ITEMS, *words], INT)
         if (chunks := -(-items // CHUNK_ITEMS)) == 1:
             _with_chunk(function)(address_of(table), 0)
         else:
@@ -65,14 +66,6 @@ class CpuQueue(Queue):
 
 
 HOST = CpuQueue()
-
-
-def _word(argument: Argument) -> int:
-    if isinstance(argument, int):
-        return argument
-    array = argument.array if isinstance(argument, Reinterpreted) else argument
-    assert isinstance(array, np.ndarray)
-    return address_of(array)
 
 
 def _source(kernel: SetUpKernel, types: Types) -> tuple[str, str]:

@@ -159,7 +159,7 @@ def run_batch(
     sizes: dict[Source, int] = {c: grid * c.buffer.nbytes(bindings) for c in batch.copies if c not in batch.own}
     queue.follow([array for array in map(bindings.array, batch.arrays) if isinstance(array, DeviceArray)])
     with ExitStack() as held:
-        addresses = place_in_memory(stream, sizes | {"scalars": words.nbytes}, batch, bindings, held)
+        addresses = place_in_memory(queue, sizes | {"scalars": words.nbytes}, batch, bindings, held)
         addresses.update(zip(batch.own, own, strict=True))
         stream.upload(addresses["scalars"], words)
         cancel = held.enter_context(MappedWords(queue.gpu, 1))

@@ -19,7 +19,7 @@ from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.copier import Copier
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, load_kernel, load_wrapper
-from itersolve.gpu.memory import GpuArray, MappedWords, allocate_zeros
+from itersolve.gpu.memory import GpuArray, MappedWords
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import copy_in, read_into
 from itersolve.modes.mode import Mode
@@ -70,7 +70,7 @@ class CudaEngine(Engine):
         sizes.update((name, 8 * size) for name, size in plan.logs.items())
         sizes.update((copy, copy.buffer.nbytes(bindings)) for copy in emitted.copies)
         sizes.update((workspace, self.bytes_of(workspace)) for workspace in emitted.workspaces)
-        self._addresses = place_in_memory(self.stream, sizes, emitted, bindings, held)
+        self._addresses = place_in_memory(self.queue, sizes, emitted, bindings, held)
         self._addresses["flag"] = flag.address + 8 * FLAG
         hold_addresses(self, emitted.arrays, bindings)
         return flag
@@ -167,18 +167,18 @@ class CudaEngine(Engine):
 
 
 def place_in_memory(
-    stream: Stream, sizes: dict[Source, int], emitted: Emitted, bindings: Bindings, held: ExitStack
+    queue: GpuQueue, sizes: dict[Source, int], emitted: Emitted, bindings: Bindings, held: ExitStack
 ) -> dict[Source, int]:
     """The addresses of zeroed memory of those sizes, and of the plan's arrays. Those on the host are uploaded."""
     arrays = {given: bindings.array(given) for given in emitted.arrays}
     on_host = {given: array for given, array in arrays.items() if isinstance(array, np.ndarray)}
     for array in arrays.values():
         if isinstance(array, DeviceArray):
-            array.check_on(stream.device.index)
-    addresses = allocate_zeros(stream, sizes | {given: array.nbytes for given, array in on_host.items()}, held)
+            array.check_on(queue.gpu.index)
+    addresses = queue.allocator.zeros_until(held, sizes | {given: array.nbytes for given, array in on_host.items()})
     for given, array in arrays.items():
         if isinstance(array, np.ndarray):
-            stream.upload(addresses[given], array)
+            queue.stream.upload(addresses[given], array)
         else:
             addresses[given] = array.view.address if isinstance(array, DeviceArray) else array.address
     return addresses

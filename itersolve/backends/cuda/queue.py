@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.backends.kernel import Argument, Reinterpreted, SetUpKernel, Types, types_of
+from itersolve.backends.kernel import Argument, SetUpKernel, Types, types_of
 from itersolve.backends.queue import Queue
 from itersolve.gpu import copier
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
@@ -38,16 +38,16 @@ class GpuQueue(Queue):
     gpu: Device
 
     def __init__(self, gpu: Device) -> None:
-        self.gpu, self._context = gpu, gpu.context
+        self.gpu, self._context, self._is_closed = gpu, gpu.context, False
         with self._context:
-            self.stream = Stream(gpu)
-        self._arrays = ArrayAllocator(self.stream)
+            self.stream = Stream.spare_or_new(gpu)
+        self.allocator = ArrayAllocator(self.stream)
 
     def empty(self, size: int, dtype: DType) -> GpuArray:
-        return self._arrays.new(size, dtype, zeroed=False)
+        return self.allocator.new(size, dtype, zeroed=False)
 
     def zeros(self, size: int, dtype: DType) -> GpuArray:
-        return self._arrays.new(size, dtype, zeroed=True)
+        return self.allocator.new(size, dtype, zeroed=True)
 
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
         size = prod(given.shape)
@@ -78,7 +78,8 @@ class GpuQueue(Queue):
             return
         gpu, block = self.gpu, min(_BLOCK, self.gpu.largest_block)
         each = max(1, min(items // gpu.resident_threads, _MOST_ITEMS_PER_THREAD))
-        words = [items, each * gpu.warp_size, *map(_word, arguments)]
+        words = [items, each * gpu.warp_size]
+        words += [given.address if isinstance(given, GpuArray) else int(given) for given in arguments]
         with self._context:
             loaded = _load(gpu, kernel, types_of(arguments))
             Launch(kernel.name, loaded, (-(-items // (each * block)), 1, 1), (block, 1, 1), words).enqueue(self.stream)
@@ -97,16 +98,10 @@ class GpuQueue(Queue):
 
     @uninterrupted()
     def close(self) -> None:
-        self._arrays.close()
-        self.stream.close()
-
-
-def _word(argument: Argument) -> int:
-    if isinstance(argument, int):
-        return argument
-    array = argument.array if isinstance(argument, Reinterpreted) else argument
-    assert isinstance(array, GpuArray)
-    return array.address
+        self.allocator.close()
+        if not self._is_closed:  # or two solvers might get the stream
+            self._is_closed = True
+            self.stream.put_by()
 
 
 def kernel_source(kernel: SetUpKernel, types: Types, warp_size: int) -> KernelSource:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from itersolve.backends.cuda.queue import GpuQueue
-from itersolve.backends.kernel import Reinterpreted, SetUpKernel
+from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Words
 from itersolve.compiler.bindings import Bindings, Input
 from itersolve.gpu.arrays import DeviceArray
@@ -45,7 +45,7 @@ def keep_addresses(
             exchanges.append((before, after))
     # Only the first launch can fail, when it loads the kernel.
     for before, after in exchanges:
-        queue.run(exchange, -(-before.nbytes // 8), Reinterpreted(before, INT), Reinterpreted(after, INT))
+        queue.run(exchange, -(-before.nbytes // 8), before.view(INT), after.view(INT))
         before.change_places(after)
     with queue.gpu.context:
         for address, array in uploads:
