@@ -46,7 +46,7 @@ class Tried(NamedTuple):
     methods: list[Method]
     preconditioner: str | None
     precision: Precision
-    auto_differs: bool  # from what ran
+    auto_differs: bool  # in its method, from what ran
     has_entries: bool
     has_nullspace: bool
     is_declared_hermitian: bool
@@ -60,12 +60,12 @@ def what_was_tried(chain: FallbackChain, number: int, precision: Precision) -> T
     if candidates[-1].method._needs_hermitian_matrix and isinstance(A, MatrixOperator):
         is_hermitian = bool(classify(A.matrix, tests_symmetry=True)[0].all())
     automatic = choose(A, None, chain.M or checked_preconditioner("auto", automatic=A.has_diagonal))[0]
-    ran = [(candidate.method._name, candidate.preconditioner_name) for candidate in candidates]
+    ran = [candidate.method._name for candidate in candidates]
     return Tried(
         methods=[candidate.method for candidate in candidates],
         preconditioner=candidates[-1].preconditioner_name,
         precision=precision,
-        auto_differs=chain.method is not None and (automatic.method._name, automatic.preconditioner_name) not in ran,
+        auto_differs=chain.method is not None and automatic.method._name not in ran,
         has_entries=A.has_entries,
         has_nullspace=chain.nullspace is not None,
         is_declared_hermitian=bool(A.told_hermitian) or (not A.has_entries and A.hermitian),
