@@ -46,6 +46,7 @@ class Tried(NamedTuple):
     methods: list[Method]
     preconditioner: str | None
     precision: Precision
+    method_was_named: bool
     auto_differs: bool  # in its method, from what ran
     has_entries: bool
     has_nullspace: bool
@@ -65,6 +66,7 @@ def what_was_tried(chain: FallbackChain, number: int, precision: Precision) -> T
         methods=[candidate.method for candidate in candidates],
         preconditioner=candidates[-1].preconditioner_name,
         precision=precision,
+        method_was_named=chain.method is not None,
         auto_differs=chain.method is not None and automatic.method._name not in ran,
         has_entries=A.has_entries,
         has_nullspace=chain.nullspace is not None,
@@ -108,12 +110,12 @@ def _explanation(status: Status, cause: str, tried: Tried, x: object, first: flo
     if status is Status.NON_FINITE:
         return " ".join(sentences)
     if tried.is_hermitian is False:
-        remedy = "leave out hermitian=True" if tried.is_declared_hermitian else 'try method="auto"'
+        remedy = _remedy_for_asymmetry(tried, 'try method="auto"')
         asymmetry = f"A is not Hermitian, and {last._name} needs it to be: {remedy}."
         # Slight asymmetry does no harm, so it need not be why the iterations ran out.
         return " ".join([*sentences, asymmetry]) if status is Status.MAX_ITERATIONS else asymmetry
     if last._needs_hermitian_matrix and tried.is_hermitian is None and status is not Status.MAX_ITERATIONS:
-        remedy = "leave out hermitian=True" if tried.is_declared_hermitian else "use another method"
+        remedy = _remedy_for_asymmetry(tried, "use another method")
         sentences.append(f"{last._name} needs a Hermitian operator: if this one is not, {remedy}.")
     if np.finfo(returned).bits == 32 and status in _STALLS and rounding_may_matter:
         if dtype_held(x, REAL) != REAL:
@@ -123,6 +125,12 @@ def _explanation(status: Status, cause: str, tried: Tried, x: object, first: flo
                 "Single precision holds about 7 digits, so even the rounded solution can miss: try double."
             )
     return " ".join(sentences)
+
+
+def _remedy_for_asymmetry(tried: Tried, change_of_method: str) -> str:
+    if not tried.is_declared_hermitian:
+        return change_of_method
+    return "leave out hermitian=True" + f" and {change_of_method}" * tried.method_was_named
 
 
 def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
