@@ -17,7 +17,7 @@ from itersolve.solving.candidates import checked_preconditioner, choose
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.request import Precision
 from itersolve.sparse.symmetry import classify
-from itersolve.support.dtypes import REAL
+from itersolve.support.dtypes import REAL, HostArray
 
 _CAUSES = {
     Status.MAX_ITERATIONS: "The iterations ran out",
@@ -30,6 +30,7 @@ _CAUSES = {
     Status.INDEFINITE: "The matrix or the preconditioner is not positive definite",
     Status.NON_FINITE: "A NaN or an infinity appeared",
 }
+_NO_STEP = "x is still the starting guess, because no iteration was allowed"
 _NO_GAIN = "x is still the starting guess, because no restart found a smaller residual, which can take longer"
 _GREW = "The residual has grown from {first:.2e}. CG's can rise for a while; if it goes on, the method does not suit A"
 _ROUNDED = (
@@ -76,9 +77,7 @@ def what_was_tried(chain: FallbackChain, number: int, precision: Precision) -> T
 
 
 def warn_of_failure(result: Result, first_residual: float, tolerance: float, tried: Tried) -> None:
-    cause = _CAUSES[result.status]
-    if result.status is Status.MAX_ITERATIONS and result.iterations and result.residual >= first_residual:
-        cause = _GREW if result.residual > first_residual else _NO_GAIN
+    cause = _cause(result.status, result.iterations, result.residual, first_residual)
     text = (
         f"{result.method} ended with {result.status.name} after {result.iterations:,} iterations: the residual is "
         f"{result.residual:.2e} and the tolerance {tolerance:.2e}. "
@@ -87,7 +86,9 @@ def warn_of_failure(result: Result, first_residual: float, tolerance: float, tri
     _warn(text + _explanation(result.status, cause, tried, result.x, first_residual, is_near_the_end))
 
 
-def warn_of_failures(result: BatchResult, tried_on: Callable[[int], Tried | ValueError]) -> None:
+def warn_of_failures(
+    result: BatchResult, first_residuals: HostArray, tried_on: Callable[[int], Tried | ValueError]
+) -> None:
     first = int(np.argmin(result.converged))
     status, tried = result.status[first], tried_on(first)
     text = (
@@ -97,12 +98,19 @@ def warn_of_failures(result: BatchResult, tried_on: Callable[[int], Tried | Valu
     if isinstance(tried, ValueError):
         _warn(f"{text}Its matrix was refused: {tried}.")
     else:
-        _warn(text + _explanation(status, _CAUSES[status], tried, result.x, np.nan, status is Status.STAGNATED))
+        cause = _cause(status, result.iterations[first], result.residual[first], first_residuals[first])
+        _warn(text + _explanation(status, cause, tried, result.x, first_residuals[first], status is Status.STAGNATED))
+
+
+def _cause(status: Status, iterations: int, residual: float, first_residual: float) -> str:
+    if status is Status.MAX_ITERATIONS and residual >= first_residual:
+        return _GREW if residual > first_residual else _NO_GAIN if iterations else _NO_STEP
+    return _CAUSES[status]
 
 
 def _explanation(status: Status, cause: str, tried: Tried, x: object, first: float, rounding_may_matter: bool) -> str:
     last, returned = tried.methods[-1], tried.precision.returned
-    remedies = "; ".join(_remedies(status, tried, gained=cause is not _NO_GAIN))
+    remedies = "; ".join(_remedies(status, tried, gained=cause not in (_NO_GAIN, _NO_STEP)))
     sentences = [
         f"{cause.format(dtype=returned, first=first)}.",
         *[f"{remedies[:1].upper()}{remedies[1:]}."] * bool(remedies),

@@ -43,6 +43,7 @@ class Batch:
         self._cancellation, self._count = cancellation, request.b.shape[0]
         self._codes, self._iterations = np.zeros((2, self._count), np.int64)
         self._residual, self._is_left = np.zeros(self._count), np.ones(self._count, bool)
+        self.first_residuals = np.zeros(self._count)
         self._candidates = np.zeros(self._count, np.int64)  # the number of the last one that each has tried
         self._refusals: dict[int, ValueError] = {}
         self._own_chain: FallbackChain | None = None
@@ -136,6 +137,7 @@ class Batch:
                 read_into(stream, x, dtype, request.x)
         codes, iterations, residual = (scalars(name)[systems] for name in ("status", "iterations", "residual"))
         self._codes[systems], self._iterations[systems], self._residual[systems] = codes, iterations, residual
+        self.first_residuals[systems] = scalars("first_norm")[systems]
         gives_way = np.isin(codes, [status.value for status in candidate.gives_way_after])
         self._is_left[systems] = gives_way & (iterations < request.limits["maxiter"]) & np.isfinite(residual)
         self._request = replace(request, x0=request.x)
@@ -154,6 +156,8 @@ class Batch:
             return
         outcomes = chain.start(one, self._cancellation, number)()
         self._codes[k], self._residual[k] = outcomes[-1].status.value, outcomes[-1].residual
+        if number == 0:
+            self.first_residuals[k] = outcomes[0].first_residual
         self._iterations[k] += sum(outcome.iterations for outcome in outcomes)
         self._candidates[k] = number + len(outcomes) - 1
 

@@ -162,7 +162,7 @@ class Solver:
             with closing(Batch(chain, changes, request, checked, cancellation)) as batch:
                 result = replace(batch.solve(), x=as_given(request.x, B))
                 if warn and not result.converged.all():
-                    warn_of_failures(result, batch.tried_on)
+                    warn_of_failures(result, batch.first_residuals, batch.tried_on)
             return result
 
         return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
