@@ -5,12 +5,13 @@ import random
 import numpy as np
 import scipy.sparse as sp
 
+from itersolve.compiler.bindings import Space
 from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import dot, maximum, norm, sqrt, where, zeros_like
 from itersolve.compiler.state import LaunchOrder, Program, Variables
-from itersolve.sparse.storage import stored_matrix
 from itersolve.support.dtypes import INT, REAL
 from tests.judge import random_vector
+from tests.plans import stored
 
 LONG, SHORT = 13, 5
 VECTORS = {"a": LONG, "b": LONG, "c": LONG, "twin": LONG, "u": SHORT, "v": SHORT}
@@ -21,11 +22,11 @@ ORDER = LaunchOrder(("begin",), "body", ("end",))
 def random_program(seed, dtype):
     """Returns the program and its inputs. The body runs up to three times, and may be abandoned."""
     dtype, generator = np.dtype(dtype), np.random.default_rng(seed)
-    matrices = {}
+    matrices, spaces = {}, {n: Space(n) for n in (LONG, SHORT)}
     for rows in (LONG, SHORT):
         for columns in (LONG, SHORT):
             values = generator.uniform(-0.4, 0.4, (rows, columns)) * (generator.random((rows, columns)) < 0.5)
-            matrices[rows, columns] = stored_matrix(values if rows == SHORT else sp.csr_array(values), "A", dtype)
+            matrices[rows, columns] = stored(values if rows == SHORT else sp.csr_array(values), dtype, spaces=spaces)
     constants = {n: random_vector(n, dtype, seed) / 2 for n in (LONG, SHORT)}
 
     def begin(state):
@@ -83,7 +84,7 @@ def random_program(seed, dtype):
         s.given_a, s.given_b, s.given_u = s.a, s.b - s.twin, s.u
 
     inputs = {f"given_{name}": random_vector(n, dtype, seed + ord(name[0])) for name, n in VECTORS.items()}
-    kinds = {name: Kind(dtype, len(vector)) for name, vector in inputs.items()}
+    kinds = {name: Kind(dtype, spaces[len(vector)]) for name, vector in inputs.items()}
     kinds |= dict.fromkeys(SCALARS, Kind(REAL)) | {"count": Kind(INT), "why": Kind(INT)}
     outputs = ("given_a", "given_b", "given_u", "alpha", "count", "why")
     program = Program(dtype, {"begin": begin, "body": body, "end": end}, kinds, outputs, {"trail": 4})

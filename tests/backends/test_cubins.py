@@ -1,30 +1,39 @@
 """Every kind of kernel compiles to a cubin, which needs no GPU."""
 
-from types import SimpleNamespace
+import importlib
+import pkgutil
 
 import numpy as np
 import pytest
 
 import itersolve
-from itersolve.backends.cuda.persistent.engine import write_stages
+from itersolve.backends.cuda.persistent.engine import emit_persistent
 from itersolve.backends.cuda.persistent.grid import Grid
-from itersolve.backends.cuda.persistent.kernel import kernel_source
+from itersolve.backends.cuda.queue import kernel_source
 from itersolve.backends.cuda.shape import choose_shape
 from itersolve.backends.cuda.writer import CudaWriter
+from itersolve.backends.kernel import SetUpKernel
 from itersolve.gpu import copier
 from itersolve.gpu.control import control_code
 from itersolve.gpu.elementwise import elementwise_source
 from itersolve.gpu.kernels import kernel_code, wrapper_code
 from itersolve.gpu.signatures import ArrayType
-from itersolve.solving.target import Target
 from tests.methods.test_conformance import HALF_SAMPLE, SAMPLE, preconditioner, system
+from tests.plans import plans_in_place_of_engines
 
-H100 = SimpleNamespace(largest_block=1024, warp_size=32, multiprocessors=132, resident_threads=132 * 2048)
+
+class H100:
+    """A class, because a device is part of the key under which a plan keeps its source."""
+
+    largest_block, warp_size, multiprocessors, resident_threads, shared_bytes = 1024, 32, 132, 132 * 2048, 227 << 10
+
+
+def stage_source(plan, stage, bindings):
+    return CudaWriter(plan, stage, choose_shape(stage, bindings, H100)).kernel_source()
 
 
 def plan_of(monkeypatch, method, M, dtype, storage):
-    plans = []
-    monkeypatch.setattr(Target, "engine", lambda self, plan, trip: plans.append(plan))
+    plans = plans_in_place_of_engines(monkeypatch)
     A, _ = system(method, dtype, storage, side=27)
     itersolve.Solver(A, method=method, M=preconditioner(M, A), device="cpu")
     return plans[0]
@@ -33,17 +42,36 @@ def plan_of(monkeypatch, method, M, dtype, storage):
 @pytest.mark.parametrize(("method", "M", "dtype", "storage"), HALF_SAMPLE)
 def test_the_conformance_table(cubin, monkeypatch, method, M, dtype, storage):
     case = method, M, dtype, storage
-    plan, is_first_of_its_type = plan_of(monkeypatch, *case), case == next(c for c in SAMPLE if c[2] == dtype)
+    (plan, bindings), is_first_of_its_type = (
+        plan_of(monkeypatch, *case),
+        case == next(c for c in SAMPLE if c[2] == dtype),
+    )
     for stage in plan.stages if is_first_of_its_type else plan.sections["step"]:
-        source = CudaWriter(plan, stage, choose_shape(stage, H100)).kernel_source()
-        assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
+        assert cubin(kernel_code(stage_source(plan, stage, bindings), (9, 0))).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize("case", [("gmres", "ssor", "complex64", "sparse")], ids=str)
-def test_persistent_kernels(cubin, monkeypatch, case):
-    plan = plan_of(monkeypatch, *case)
-    source = kernel_source(write_stages(plan, Grid(100, 256), H100), plan.phase("step"), H100)
+@pytest.mark.parametrize("uneven", [False, True], ids=["even", "uneven"])
+def test_persistent_kernels(cubin, monkeypatch, case, uneven):
+    plan, bindings = plan_of(monkeypatch, *case)
+    grid, rows = Grid(100, 256), plan.vectors["b"].space
+    if uneven:  # each block then has its own number of lanes
+        grid.uneven[rows] = grid.bounds(rows, bindings)
+    source = emit_persistent(plan, bindings, "step", grid, H100).source
     assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
+
+
+def set_up_kernels():
+    names = [found.name for found in pkgutil.walk_packages(itersolve.__path__, "itersolve.")]
+    modules = [importlib.import_module(name) for name in names if name != "itersolve.__main__"]
+    kernels = {value for module in modules for value in vars(module).values() if isinstance(value, SetUpKernel)}
+    return sorted(kernels, key=lambda kernel: kernel.name)
+
+
+@pytest.mark.parametrize("kernel", set_up_kernels(), ids=lambda kernel: kernel.name)
+def test_set_up_kernels(cubin, kernel):
+    for types in {kernel.usual_types(np.dtype(values)) for values in ("float64", "complex64")}:
+        assert cubin(kernel_code(kernel_source(kernel, types, H100.warp_size), (9, 0))).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(("target", "source"), [("f8", "f4"), ("c16", "i4"), ("f4", "?"), ("f4", "f2"), ("c16", "c8")])
@@ -68,9 +96,8 @@ def test_a_row_function_that_raises(cubin, monkeypatch, dtype):
             raise ValueError("zero")
         return u[i]
 
-    plans = []
-    monkeypatch.setattr(Target, "engine", lambda self, plan, trip: plans.append(plan))
+    plans = plans_in_place_of_engines(monkeypatch)
     itersolve.Solver(itersolve.Operator(picky, shape=(9,), dtype=dtype), method="cg", device="cpu")
-    stage = plans[0].sections["step"][0]
-    source = CudaWriter(plans[0], stage, choose_shape(stage, H100)).kernel_source()
+    ((plan, bindings),) = plans
+    source = stage_source(plan, plan.sections["step"][0], bindings)
     assert cubin(wrapper_code(source, picky, (9, 0))[0]).startswith(b"\x7fELF")

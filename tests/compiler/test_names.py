@@ -19,11 +19,11 @@ from itersolve.cli.report import print_message
 from itersolve.compiler.expressions import Names
 from itersolve.loops import dot
 from itersolve.loops.calls import Wrapper, elementwise_call
-from itersolve.solving.target import Target
 from itersolve.support.profiles import Profile, StageTime
 from tests.compiler.test_workspaces import AwkwardNames, TwoBases
 from tests.judge import line
 from tests.methods.test_conformance import SAMPLE, preconditioner, system
+from tests.plans import plans_in_place_of_engines
 
 NAMES = [
     'a"];b[label="',
@@ -88,8 +88,7 @@ def test_no_author_gets_a_name_of_a_gpus_namespace(simulated, functions):
 
 
 def plans_of_every_kind(monkeypatch):
-    plans = []
-    monkeypatch.setattr(Target, "engine", lambda self, plan, trip: plans.append(plan))
+    plans = plans_in_place_of_engines(monkeypatch)
     for method, M, dtype, storage in SAMPLE:
         A, _ = system(method, dtype, storage, side=6)
         itersolve.Solver(A, method=method, M=preconditioner(M, A), device="cpu")
@@ -100,7 +99,7 @@ def plans_of_every_kind(monkeypatch):
         itersolve.Solver(A, method="cg", device="cpu")
     for method in (TwoBases(), AwkwardNames()):
         itersolve.Solver(line(300), method=method, device="cpu")
-    return plans
+    return [plan for plan, _ in plans]
 
 
 def test_no_author_gets_a_name_of_any_frame(monkeypatch):
@@ -112,6 +111,8 @@ def test_no_author_gets_a_name_of_any_frame(monkeypatch):
             writers = [CpuWriter(plan, stage), BlockWriter(plan, stage, Shape(64, 2, 1))]
             for lanes in (1, 4) if stage.products else (1,):
                 writers += [CudaWriter(plan, stage, Shape(64, 2, lanes)), PersistentWriter(plan, stage, lanes, 32)]
+            if stage.matrices:  # with each block's own number of lanes
+                writers.append(PersistentWriter(plan, stage, None, 32))
             for writer in writers:
                 *routines, function = ast.parse(writer.source()).body
                 in_frames |= {routine.name for routine in routines if isinstance(routine, ast.FunctionDef)}

@@ -5,22 +5,23 @@ import pytest
 
 import itersolve
 from itersolve import gallery, methods
-from itersolve.compiler.planner import make_plan
+from itersolve.compiler.plan_cache import planned
 from itersolve.compiler.reference import Reference
 from itersolve.methods.restart_loop import RestartLoop
-from itersolve.operators.linear_operator import LinearOperator
+from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.preconditioners import AMG, Jacobi
 from itersolve.preconditioners.preconditioner import IDENTITY
 from itersolve.support import cache
 from tests.judge import random_vector
+from tests.plans import imported
 
 A = gallery.poisson2d(12)
 N = A.shape[0]
 
 
-def program(method, scaled):
-    M = Jacobi()._set_up(LinearOperator(A), A.dtype) if scaled else IDENTITY
-    return RestartLoop(method, LinearOperator(A), M, A.dtype).program()
+def restart_loop(method, scaled):
+    operator = MatrixOperator(imported(A))
+    return RestartLoop.of(method, operator, Jacobi()._set_up(operator, A.dtype) if scaled else IDENTITY, A.dtype)
 
 
 @pytest.mark.parametrize("scaled", [False, True])
@@ -38,20 +39,21 @@ def program(method, scaled):
     ],
 )
 def test_stages_an_iteration(method, stages, scaled):
-    assert len(make_plan(program(method, scaled)).sections["step"]) == stages
+    plan, _ = planned(restart_loop(method, scaled))
+    assert len(plan.sections["step"]) == stages
 
 
 def test_cg_without_a_preconditioner_shares_z_with_r_and_sums_it_once():
-    plan = make_plan(program(methods.CG(), scaled=False))
+    plan, bindings = planned(restart_loop(methods.CG(), scaled=False))
     assert [buffer.name for buffer in plan.buffers] == ["b", "solution", "best", "r", "x", "p", "q"]
     assert all(buffer.copies == 1 for buffer in plan.buffers)
     assert [len(stage.sums) for stage in plan.sections["step"]] == [2, 1]
     matrix = N + 32 * 5 * 8 + 5 * 4  # a code a row, one tile of distinct rows, and the offsets
-    assert sum(stage.bytes_moved for stage in plan.sections["step"]) == matrix + 10 * 8 * N
+    assert sum(stage.bytes_moved(bindings) for stage in plan.sections["step"]) == matrix + 10 * 8 * N
 
 
 def test_jacobi_keeps_two_copies_of_the_vector_that_it_both_gathers_and_writes():
-    plan = make_plan(program(methods.Jacobi(), scaled=True))
+    plan, _ = planned(restart_loop(methods.Jacobi(), scaled=True))
     assert [buffer.name for buffer in plan.buffers if buffer.copies == 2] == ["z"]
 
 
@@ -61,7 +63,7 @@ def test_jacobi_keeps_two_copies_of_the_vector_that_it_both_gathers_and_writes()
 )
 def test_the_compiled_method_follows_the_numpy_reference(where, method):
     b = random_vector(N)
-    reference = Reference(program(method, scaled=True), {"b": b, "maxiter": 15, "pause_at": 99})
+    reference = Reference(restart_loop(method, scaled=True).program(), {"b": b, "maxiter": 15, "pause_at": 99})
     reference.run()
     result = itersolve.solve(
         A, b, method=method, M="jacobi", rtol=0, maxiter=15, history=True, warn=False, device=where

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from itersolve.compiler.planner import make_plan
 from itersolve.compiler.reference import Reference
 from itersolve.solving.target import choose_target
 from itersolve.support.handles import Cancellation
+from tests.plans import plan_and_bindings
 from tests.random_programs import ORDER, random_program
 
 DTYPES = ("float64", "complex128", "float32", "float64", "complex64")
@@ -17,7 +17,8 @@ def agrees_with_numpy(seed, device, mode="auto"):
     reference = Reference(program, inputs)
     reference.run()
 
-    engine = choose_target(device, mode, 2).engine(make_plan(program), ORDER)
+    target = choose_target(device, mode, 2)
+    engine = target.engine(*plan_and_bindings(program), ORDER, queue := target.new_queue())
     tolerance = dict.fromkeys(("rtol", "atol"), 1000 * np.finfo(program.dtype).eps)
     with engine.active():
         engine.reset({name: value for name, value in inputs.items() if np.isscalar(value)})
@@ -35,6 +36,7 @@ def agrees_with_numpy(seed, device, mode="auto"):
             np.testing.assert_allclose(found, expected, err_msg=f"{name}\n{engine.plan}", **tolerance)
         np.testing.assert_allclose(engine.read_log("trail", 4), reference.logs["trail"], **tolerance)
     engine.close()
+    queue.close()
 
 
 @pytest.mark.parametrize("seed", [*range(50), *(pytest.param(k, marks=pytest.mark.slow) for k in range(50, 150))])
@@ -56,7 +58,7 @@ def test_compiled(where, seed):
 
 def test_the_programs_reach_the_planners_hard_cases():
     programs = [random_program(seed, "float64") for seed in range(150)]
-    plans = [make_plan(program) for program, _ in programs]
+    plans = [plan_and_bindings(program)[0] for program, _ in programs]
     abandoned = 0
     for program, inputs in programs:
         (reference := Reference(program, inputs)).run()

@@ -15,7 +15,7 @@ class TwoBases(Method):
     """Takes three sets of inner products and a plain one at one depth, and then three combinations."""
 
     def _constants(self, A, M, nullspace, dtype):
-        U, V = Basis("U", dtype, 1, A.rows), Basis("V", dtype, 1, A.rows)
+        U, V = Basis("U", dtype, 1, A.space), Basis("V", dtype, 1, A.space)
         return {"U": U, "V": V, "f": Coefficients("f", U), "g": Coefficients("g", V), "h": Coefficients("h", V)}
 
     def start(self, s):

@@ -142,7 +142,7 @@ def test_the_kernels_compile(simulated, cubin, monkeypatch, dtype):
 
     def also_for_real(name):
         def make(source, *args):
-            if source.function in ("solve_many", "scatter") or name == "wrapper_code":
+            if source.function in ("solve_many", "invert_diagonal_kernel") or name == "wrapper_code":
                 compiled.append(REAL[name](source, *args))
             return getattr(simulated, name)(source, *args)
 

@@ -102,7 +102,7 @@ def test_a_table_stays_while_it_can_and_then_becomes_diagonals_for_good(where, m
             before = cache.totals.compilations
             for A, words, builds in [
                 (two_materials(200, 90), "table of 4 ", False),
-                (sp.csr_array(line(200, 3.0) + sp.diags_array(np.arange(200) % 40.0)), "table of 42 ", True),
+                (sp.csr_array(line(200, 3.0) + sp.diags_array(np.arange(200) % 40.0)), "table of 42 ", False),
                 (line(200, 5.0), "table of 3 ", False),
                 (varied(line(200, 3.0)), "as 3 diagonals", True),
                 (line(200, 4.0), "as 3 diagonals", False),
@@ -135,7 +135,7 @@ def test_a_table_under_values_from_both_sides(card, to_device, monkeypatch, dtyp
             for new, place in [(2 * A, to_device), (other, np.array), (3 * other, to_device)]:
                 solver.update(values=place(new.data))
                 takes_a_jacobi_step(solver, new)
-        solver.update()  # the host fetches the values, and makes the table again
+        solver.update()
         takes_a_jacobi_step(solver, 3 * other)
         solver.update(values=to_device(5 * other.data))
         assert "table of 4 " in storage(solver)
@@ -155,7 +155,11 @@ def test_device_values_for_an_explicit_zero_where_another_row_has_a_hole(card, t
         return sp.coo_array((np.r_[band.data, np.full(58, extra)][twice] / 2, (row[twice], column[twice])))
 
     with jacobi(matrix(0.0)) as solver:
-        for new, words in [(2 * matrix(0.0), "table of 3 "), (matrix(0.5), "as 4 diagonals")]:
+        for new, words in [
+            (2 * matrix(0.0), "table of 3 "),
+            (matrix(0.5), "table of 4 "),
+            (matrix(np.linspace(0.1, 0.5, 58)), "as 4 diagonals"),
+        ]:
             solver.update(values=to_device(new.data))
             assert words in storage(solver)
             takes_a_jacobi_step(solver, new)

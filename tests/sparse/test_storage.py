@@ -1,25 +1,28 @@
 """Each storage format against SciPy."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 
 import itersolve
 from itersolve import gallery
-from itersolve.backends.cuda.shape import choose_shape
-from itersolve.backends.cuda.writer import CudaWriter
+from itersolve.backends.cpu import queue as cpu_queue
+from itersolve.backends.kernel import SetUpKernel
+from itersolve.compiler.bindings import Space
+from itersolve.compiler.matrix import TILE
 from itersolve.compiler.nodes import Kind
-from itersolve.compiler.planner import make_plan
 from itersolve.compiler.state import LaunchOrder, Program, Variables
 from itersolve.gpu.kernels import kernel_code
 from itersolve.solving.target import choose_target
-from itersolve.sparse import bands, distinct_rows
+from itersolve.sparse import distinct_rows
 from itersolve.sparse.formats import long_rows
-from itersolve.sparse.storage import stored_matrix
 from itersolve.support.handles import Cancellation
-from tests.backends.test_cubins import H100
+from tests.backends.test_cubins import stage_source
 from tests.devices import wide
 from tests.judge import exact_residual, line, random_vector, solved
+from tests.plans import plan_and_bindings, stored
 
 DTYPES = ("float32", "float64", "complex64", "complex128")
 DOUBLE = np.dtype(np.float64)
@@ -76,14 +79,17 @@ def plan_of_products(matrix, dtype):
         s = Variables(state)
         s.y, s.r = matrix @ s.x, matrix.residual(s.b, s.x)
 
-    kinds = {"x": Kind(dtype, matrix.shape[1])} | dict.fromkeys("byr", Kind(dtype, matrix.shape[0]))
-    return make_plan(Program(dtype, {"multiply": multiply}, kinds, ("y", "r"), {}))
+    kinds = {"x": Kind(dtype, matrix.columns)} | dict.fromkeys("byr", Kind(dtype, matrix.rows))
+    return plan_and_bindings(Program(dtype, {"multiply": multiply}, kinds, ("y", "r"), {}))
 
 
-def product_and_residual(matrix, b, x, device):
-    engine = choose_target(device, "plain", "auto").engine(
-        plan_of_products(matrix, x.dtype), LaunchOrder((), "multiply", ())
-    )
+def queue_on(device):
+    return closing(choose_target(device, "plain", "auto").new_queue())
+
+
+def product_and_residual(matrix, b, x, queue):
+    target = choose_target("cpu" if queue.gpu is None else "cuda", "plain", "auto")
+    engine = target.engine(*plan_of_products(matrix, x.dtype), LaunchOrder((), "multiply", ()), queue)
     y, r = np.empty_like(b), np.empty_like(b)
     with engine.active():
         engine.reset({})
@@ -95,10 +101,12 @@ def product_and_residual(matrix, b, x, device):
     return y, r
 
 
-def agrees_with_scipy(A, dtype, device):
+def agrees_with_scipy(A, dtype, device, stored_as=""):
     x = random_vector(A.shape[1], dtype)
     b, eps = (A @ x).astype(dtype), np.finfo(dtype).eps
-    y, r = product_and_residual(stored_matrix(A, "A", x.dtype), b, x, device)
+    with queue_on(device) as queue:
+        assert stored_as in str(matrix := stored(A, dtype, queue))
+        y, r = product_and_residual(matrix, b, x, queue)
     assert (abs(y - b) <= 20 * eps * (abs(A) @ abs(x))).all()
     # The residual is all rounding, which only sums in twice the precision can find.
     expected = b - A.astype(np.clongdouble) @ x.astype(np.clongdouble)
@@ -108,30 +116,29 @@ def agrees_with_scipy(A, dtype, device):
 @pytest.mark.parametrize("name", FORMATS)
 def test_products(where, name):
     A, words = FORMATS[name]
-    assert words in str(stored_matrix(A, "A", DOUBLE))
-    agrees_with_scipy(A, DOUBLE, where)
+    agrees_with_scipy(A, DOUBLE, where, stored_as=words)
 
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_products_on_the_card(card, name):
-    agrees_with_scipy(FORMATS[name][0], DOUBLE, "cuda")
+    A, words = FORMATS[name]
+    agrees_with_scipy(A, DOUBLE, "cuda", stored_as=words)
 
 
 @pytest.mark.parametrize("name", NEW_KERNELS)
-@pytest.mark.parametrize(("stored", "dtype"), [("f4", "f4"), ("c8", "c8"), ("c16", "c16"), ("f8", "c16")])
+@pytest.mark.parametrize(("given", "dtype"), [("f4", "f4"), ("c8", "c8"), ("c16", "c16"), ("f8", "c16")])
 @wide
-def test_other_types(where, name, stored, dtype):
-    A = FORMATS[name][0] * (1 + 0.3j if stored[0] == "c" else 1)
-    agrees_with_scipy(A.astype(stored), dtype, where)
+def test_other_types(where, name, given, dtype):
+    A = FORMATS[name][0] * (1 + 0.3j if given[0] == "c" else 1)
+    agrees_with_scipy(A.astype(given), dtype, where)
 
 
 @pytest.mark.parametrize("name", NEW_KERNELS)
 @pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_the_kernels_compile(cubin, name, dtype):
-    plan = plan_of_products(stored_matrix(FORMATS[name][0].astype(dtype), "A", np.dtype(dtype)), np.dtype(dtype))
+    plan, bindings = plan_of_products(stored(FORMATS[name][0].astype(dtype), dtype), np.dtype(dtype))
     for stage in plan.stages:
-        source = CudaWriter(plan, stage, choose_shape(stage, H100)).kernel_source()
-        assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
+        assert cubin(kernel_code(stage_source(plan, stage, bindings), (9, 0))).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(
@@ -153,78 +160,89 @@ def test_solves(where, name, method, M):
 
 
 def test_diagonals_in_a_stage_whose_rows_are_shared(card):
-    diagonals, dense = (stored_matrix(FORMATS[name][0], "A", DOUBLE) for name in ("ring", "dense"))
+    spaces = {70: Space(70)}
+    diagonals, dense = (stored(FORMATS[name][0], spaces=spaces) for name in ("ring", "dense"))
 
     class Sum:
-        shape, residual = dense.shape, diagonals.residual
+        rows, columns, residual = dense.rows, dense.columns, diagonals.residual
 
         def __matmul__(self, x):
             return diagonals @ x + dense @ x
 
     x = random_vector(70)
-    y, r = product_and_residual(Sum(), x, x, "cuda")
+    with queue_on("cuda") as queue:
+        y, r = product_and_residual(Sum(), x, x, queue)
     np.testing.assert_allclose([y, r], [Sum() @ x, x - diagonals @ x], atol=1e-14)
 
 
 def test_a_row_so_long_that_its_pieces_are_cut_again(where):
-    A = arrow(200_000)
-    matrix, x = stored_matrix(A, "A", DOUBLE), random_vector(200_000)
-    assert (
-        max(m.row_lengths[1] for stage in plan_of_products(matrix, DOUBLE).stages for m in stage.matrices)
-        == long_rows.PIECE
-    )
-    y, r = product_and_residual(matrix, b := A @ x, x, where)
+    A, x = arrow(200_000), random_vector(200_000)
+    with queue_on(where) as queue:
+        plan, bindings = plan_of_products(matrix := stored(A, DOUBLE, queue), DOUBLE)
+        assert max(stage.row_lengths(bindings)[1] for stage in plan.stages) == long_rows.PIECE
+        y, r = product_and_residual(matrix, b := A @ x, x, queue)
     np.testing.assert_allclose(y, b, atol=1e-12)
     assert abs(r[5]) == pytest.approx(exact_residual(A[[5]], b[[5]], x), rel=1e-9, abs=0)
 
 
 def test_long_rows_of_a_matrix_that_is_not_square(where):
     A = arrow(300)[:200]
-    assert "1 long row" in str(stored_matrix(A, "R", DOUBLE))
-    agrees_with_scipy(A, DOUBLE, where)
+    agrees_with_scipy(A, DOUBLE, where, stored_as="1 long row")
+
+
+def entries_of(matrix, A):
+    """What the tiles of diagonals hold for each entry of A."""
+    values, codes, offsets, is_coded, width = matrix.tiles
+    rows, columns = A.tocoo().coords
+    places = codes[rows].astype(int) if is_coded else rows
+    diagonals = ((columns - rows)[:, None] % A.shape[0] == offsets).argmax(axis=1)
+    return values.reshape(-1, width, TILE)[places // TILE, diagonals, places % TILE]
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("changed", [1, 255, 256])
 def test_rows_that_differ_by_one_bit_stay_apart(monkeypatch, dtype, changed):
-    monkeypatch.setattr(bands, "_ENTRIES_A_CHUNK", 1000)
+    monkeypatch.setattr(cpu_queue, "CHUNK_ITEMS", 1000)
     A = ring(3001).astype(dtype)
     lowest = A.data.view(f"u{np.finfo(dtype).bits // 8}").reshape(3001, -1)[:, -1]
     lowest[7 : 7 + 11 * changed : 11] += np.arange(1, changed + 1, dtype=np.uint32)
-    matrix = stored_matrix(A, "A", A.dtype)
+    matrix = stored(A, dtype)
     assert (f"table of {changed + 1} " if changed < 256 else "as 3 diagonals") in str(matrix)
-    assert matrix.entries().tobytes() == A.data.tobytes()
+    assert entries_of(matrix, A).tobytes() == A.data.tobytes()
 
 
 @pytest.mark.parametrize("unknowns", [2, 3, 9])
 def test_rows_that_repeat_with_a_period(monkeypatch, unknowns):
-    monkeypatch.setattr(bands, "_ENTRIES_A_CHUNK", 9000)
+    monkeypatch.setattr(cpu_queue, "CHUNK_ITEMS", 500)
     A = sp.kron(gallery.poisson2d(25), sp.diags_array(np.arange(1.0, unknowns + 1)), "csr")
-    matrix = stored_matrix(A, "A", DOUBLE)
+    matrix = stored(A)
     assert f"a table of {9 * unknowns} distinct rows on 5 diagonals" in str(matrix)
-    np.testing.assert_array_equal(matrix.entries(), A.data)
+    np.testing.assert_array_equal(entries_of(matrix, A), A.data)
 
 
 def test_a_hash_is_not_trusted(monkeypatch):
-    monkeypatch.setattr(distinct_rows, "_hashes", lambda rows: np.zeros(len(rows), np.uint64))
+    for name in ("hash_rows", "assign_codes"):
+        kernel = SetUpKernel((real := getattr(distinct_rows, name)).function)
+        kernel.text = real.text.replace("return total | 1", "return 1")
+        monkeypatch.setattr(distinct_rows, name, kernel)
     A = FORMATS["table"][0]
-    np.testing.assert_array_equal(stored_matrix(A, "A", DOUBLE).entries(), A.data)
+    assert "as 5 diagonals" in str(matrix := stored(A))
+    np.testing.assert_array_equal(entries_of(matrix, A), A.data)
 
 
 @pytest.mark.parametrize("index", [np.int32, np.int64])
 @pytest.mark.parametrize(("strays", "words"), [(1, "on 4 diagonals"), (9, "in CSR")])
-def test_entries_that_the_sample_misses(where, monkeypatch, index, strays, words):
-    monkeypatch.setattr(bands, "_ENTRIES_A_CHUNK", 1000)
+def test_a_few_entries_off_the_diagonals(where, monkeypatch, index, strays, words):
+    monkeypatch.setattr(cpu_queue, "CHUNK_ITEMS", 1000)
     rows = 4001 + np.arange(strays)
     A = sp.csr_array(line(5000) + sp.coo_array((np.ones(strays), (rows, 3 * rows - 9000)), (5000, 5000)))
     A.indices, A.indptr = A.indices.astype(index), A.indptr.astype(index)
-    assert words in str(stored_matrix(A, "A", DOUBLE))
-    agrees_with_scipy(A, DOUBLE, where)
+    agrees_with_scipy(A, DOUBLE, where, stored_as=words)
 
 
 @pytest.mark.parametrize("A", [line(63), sp.csr_array((70, 70)), line(70)[:69], band(2000, 128)])
 def test_what_stays_in_csr(A):
-    assert "in CSR, " in str(stored_matrix(A, "A", DOUBLE))
+    assert "in CSR, " in str(stored(A))
 
 
 class Reads:
@@ -266,12 +284,14 @@ class Reads:
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_parts_hold_what_their_rows_read(name):
-    plan = plan_of_products(stored_matrix(FORMATS[name][0], "A", DOUBLE), DOUBLE)
-    for matrix in {matrix for stage in plan.stages for matrix in stage.matrices}:
+    plan, bindings = plan_of_products(stored(FORMATS[name][0]), DOUBLE)
+    for matrix in {bindings[matrix] for stage in plan.stages for matrix in stage.matrices}:
         n = matrix.shape[0]
         bounds = np.array([0, 0, 1, n // 2, n // 2, n - 1, n, n])
-        parts = list(matrix.parts(bounds[:-1], bounds[1:]))
-        assert {id(array) for array, _, _ in parts} == set(Reads(matrix, range(n)).seen)
+        parts = list(matrix.parts(bounds))
+        assert {id(array) for array, _, _ in parts} == {
+            key for key, read in Reads(matrix, range(n)).seen.items() if read
+        }
         for number, rows in enumerate(map(range, bounds[:-1].tolist(), bounds[1:].tolist())):
             seen = Reads(matrix, rows).seen
             for array, lo, hi in parts:
@@ -283,5 +303,4 @@ def test_parts_hold_what_their_rows_read(name):
 @pytest.mark.parametrize(("name", "words"), [("memplus", "long rows"), ("rajat01", "long rows"), ("gr_30_30", "table")])
 def test_real_matrices(where, data, name, words):
     A = sp.csr_array(itersolve.read_matrix(data(f"matrices/{name}.mtx.gz")), dtype=float)
-    assert words in str(stored_matrix(A, "A", DOUBLE))
-    agrees_with_scipy(A, DOUBLE, where)
+    agrees_with_scipy(A, DOUBLE, where, stored_as=words)
