@@ -22,6 +22,7 @@ import scipy.sparse as sp
 
 import itersolve
 from itersolve.backends.cuda.persistent import grid
+from itersolve.gpu import memory
 from itersolve.gpu.device import get_device
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.stream import Stream
@@ -142,6 +143,7 @@ def main():
     modes = [part for mode in arguments.modes or MODES for part in (ONE_BLOCK_WORK if mode == "persistent" else [mode])]
     if arguments.fill_cache:
         return fill_cache(modes, arguments.cases)
+    memory.SEPARATE_ALLOCATIONS = True  # or a read past one vector's end would land in the next, unnoticed
     for mode in modes:
         started, cases = time.perf_counter(), [case for case in arguments.cases if applies(case, mode)]
         for case in cases:

@@ -1,6 +1,7 @@
 """A malformed matrix of any library is refused at every way in, before a routine that trusts its indices reads it."""
 
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,7 +11,7 @@ import scipy.sparse as sp
 import itersolve
 import itersolve.scipy
 from itersolve.preconditioners import AMG
-from itersolve.sparse.inputs import checked_matrix
+from itersolve.sparse.importing import checked_matrix
 from tests.judge import line
 
 A, B = line(6, 4.0), np.ones(6)
@@ -35,22 +36,18 @@ def from_scipy(arrays):
     return with_arrays(A.copy(), arrays)
 
 
-def cupy_stand_in(arrays, format="csr"):
+def cupy_stand_in(arrays, to_device, format="csr"):
     """It has no routines, so calling one fails the test."""
-    device = SimpleNamespace(id=0)
-    parts = {name: SimpleNamespace(get=array.copy, device=device) for name, array in arrays.items()}
+    parts = {name: to_device(array) for name, array in arrays.items()}
     kind = type(f"{format}_matrix", (), {"__module__": "cupyx.scipy.sparse", "format": format, "shape": A.shape})
-    return with_arrays(kind(), parts | {"nnz": arrays["data"].size})
+    return with_arrays(kind(), parts | {"nnz": arrays["data"].size, "dtype": A.dtype})
 
 
 def torch_stand_in(arrays):
-    def getter(name):
-        tensor = SimpleNamespace(numpy=arrays[name].copy, cpu=lambda: tensor, resolve_conj=lambda: tensor)
-        return lambda: tensor
-
-    kind = type("Tensor", (), {"__module__": "torch", "layout": "csr", "ndim": 2, "shape": A.shape, "is_cuda": False})
-    parts = {"values": getter("data"), "col_indices": getter("indices"), "crow_indices": getter("indptr")}
-    return with_arrays(kind(), parts)
+    flags = dict.fromkeys(("is_cuda", "is_meta", "requires_grad"), False)
+    kind = type("Tensor", (), {"__module__": "torch", "layout": "csr", "ndim": 2, "shape": A.shape} | flags)
+    names = {"values": "data", "col_indices": "indices", "crow_indices": "indptr"}
+    return with_arrays(kind(), {getter: arrays[name].copy for getter, name in names.items()} | {"dense_dim": int})
 
 
 def from_cupy(arrays):
@@ -70,20 +67,24 @@ def from_torch(arrays, device):
         cupy_stand_in,
         torch_stand_in,
         pytest.param(from_cupy, marks=pytest.mark.gpu),
-        pytest.param(lambda arrays: from_torch(arrays, "cpu"), marks=pytest.mark.gpu, id="torch on the host"),
+        pytest.param(lambda arrays: from_torch(arrays, "cpu"), id="torch on the host"),
         pytest.param(lambda arrays: from_torch(arrays, "cuda"), marks=pytest.mark.gpu, id="torch on the device"),
     ]
 )
 def build(request, monkeypatch):
     """Makes A in one library, with the faults given."""
-    if request.param is torch_stand_in:
-        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(strided="strided", sparse_csr="csr", Tensor=()))
+    make = request.param
+    if make is cupy_stand_in:
+        make = partial(make, to_device=request.getfixturevalue("simulated").to_device)
+    if make is torch_stand_in:
+        internals = SimpleNamespace(_functorch=SimpleNamespace(is_functorch_wrapped_tensor=lambda tensor: False))
+        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(strided="strided", Tensor=(), _C=internals))
 
     def with_faults(*faults):
         arrays = {name: getattr(A, name).copy() for name in ("data", "indices", "indptr")}
         for name, position, value in faults:
             arrays[name][position] = value
-        return request.param(arrays)
+        return make(arrays)
 
     return with_faults
 
@@ -124,13 +125,13 @@ def test_every_fault_is_refused_at_every_way_in(build):
 @pytest.mark.parametrize(
     ("format", "names"), [("csc", ("indices", "indptr")), ("coo", ("row", "col")), ("dia", ("offsets",))]
 )
-def test_cupys_other_formats_are_checked(format, names):
+def test_cupys_other_formats_are_checked(simulated, format, names):
     lower = sp.tril(A).asformat(format)
     arrays = {name: getattr(lower, name).copy() for name in ("data", *names)}
-    assert (checked_matrix(cupy_stand_in(arrays, format), "A") != lower).nnz == 0
+    assert (checked_matrix(cupy_stand_in(arrays, simulated.to_device, format), "A") != lower).nnz == 0
     arrays[names[0]][:2] = 6
     with pytest.raises(ValueError, match=f"malformed {format.upper()}"):
-        checked_matrix(cupy_stand_in(arrays, format), "A")
+        checked_matrix(cupy_stand_in(arrays, simulated.to_device, format), "A")
 
 
 @pytest.mark.gpu
