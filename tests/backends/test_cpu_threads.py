@@ -17,6 +17,8 @@ import itersolve
 from itersolve import gallery
 from itersolve.backends.cpu import chunks, processors, rounds, writer
 from itersolve.backends.cpu.thread_pool import thread_pool
+from itersolve.compiler import plan_cache
+from itersolve.support.recent import Recent
 
 SIDE = 150
 POISSON = gallery.poisson2d(SIDE)
@@ -99,6 +101,7 @@ def test_tiles_of_diagonals_give_the_bits_of_single_rows(n, reach, kinds, dtype,
 
     tiled, has_tiles = solve()
     monkeypatch.setattr(writer.CpuWriter, "_product", writer.StageWriter._product)
+    monkeypatch.setattr(plan_cache, "plans", Recent(1))  # a plan keeps its source, and no other test may get this one
     single, still_has_tiles = solve()
     assert (has_tiles, still_has_tiles) == (True, False)
     assert tiled.x.tobytes() == single.x.tobytes()

@@ -42,10 +42,8 @@ def plan_of(monkeypatch, method, M, dtype, storage):
 @pytest.mark.parametrize(("method", "M", "dtype", "storage"), HALF_SAMPLE)
 def test_the_conformance_table(cubin, monkeypatch, method, M, dtype, storage):
     case = method, M, dtype, storage
-    (plan, bindings), is_first_of_its_type = (
-        plan_of(monkeypatch, *case),
-        case == next(c for c in SAMPLE if c[2] == dtype),
-    )
+    plan, bindings = plan_of(monkeypatch, *case)
+    is_first_of_its_type = case == next(c for c in SAMPLE if c[2] == dtype)
     for stage in plan.stages if is_first_of_its_type else plan.sections["step"]:
         assert cubin(kernel_code(stage_source(plan, stage, bindings), (9, 0))).startswith(b"\x7fELF")
 

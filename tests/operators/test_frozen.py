@@ -20,13 +20,11 @@ from numba.extending import overload, register_jitable
 
 import itersolve
 from itersolve import Operator
-from itersolve.backends.cuda.shape import choose_shape
-from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.gpu import kernels
 from itersolve.operators import frozen, snapshot
-from itersolve.solving.target import Target
 from itersolve.support import cache
-from tests.backends.test_cubins import H100
+from tests.backends.test_cubins import stage_source
+from tests.plans import plans_in_place_of_engines
 
 # Each way to reach a value: what defines it, the factor that the row function reads, and what changes it from 2 to 3.
 WAYS = {
@@ -246,14 +244,14 @@ def test_a_late_global_compiles_for_a_gpu(cubin):
 
 
 def test_frozen_helpers_compile_for_a_gpu(cubin, monkeypatch):
-    namespace, plans = with_every_kind_of_helper(), []
+    namespace = with_every_kind_of_helper()
     operator = Operator(namespace["row"], 9)
     assert Operator(with_every_kind_of_helper()["row"], 9)._function is operator._function
     namespace["m"].k = "no number"  # which would not compile
-    monkeypatch.setattr(Target, "engine", lambda self, plan, trip: plans.append(plan))
+    plans = plans_in_place_of_engines(monkeypatch)
     itersolve.Solver(operator, method="cg", device="cpu")
-    stage = plans[0].sections["step"][0]
-    source = CudaWriter(plans[0], stage, choose_shape(stage, H100)).kernel_source()
+    ((plan, bindings),) = plans
+    source = stage_source(plan, plan.sections["step"][0], bindings)
     assert cubin(kernels.wrapper_code(source, operator._function, (9, 0))[0]).startswith(b"\x7fELF")
 
 

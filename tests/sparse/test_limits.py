@@ -6,22 +6,27 @@ import mmap
 import subprocess
 import sys
 import tarfile
-from types import SimpleNamespace
+from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import itersolve
 from itersolve.backends.cuda.writer import BATCH
+from itersolve.compiler.bindings import Size, Space
 from itersolve.sparse import limits
+from itersolve.sparse.formats.block_diagonal import BlockDiagonalMatrix
 from itersolve.sparse.formats.csr import CsrMatrix
 from itersolve.sparse.formats.dense import DenseMatrix
-from itersolve.sparse.formats.diagonals import DiagonalMatrix
+from itersolve.sparse.formats.diagonals import MOST_UNROLLED, DiagonalMatrix
 from itersolve.sparse.formats.long_rows import SplitMatrix
 from itersolve.sparse.limits import MAX_ENTRIES, MAX_ROWS
-from itersolve.sparse.storage import stored_matrix
+from itersolve.sparse.matrix import SparseMatrix
+from itersolve.support.dtypes import INDEX
 from tests.judge import line, random_vector
-from tests.sparse.test_storage import DOUBLE, arrow, product_and_residual
+from tests.plans import imported, stored
+from tests.sparse.test_storage import arrow, product_and_residual, queue_on
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's caps and lazy memory")
 BANNER = b"%%MatrixMarket matrix coordinate real general\n"
@@ -117,15 +122,14 @@ def test_files_that_unpack_without_end_are_refused_under_a_cap(tmp_path):
     check_refusals(tmp_path, causes)
 
 
-def test_a_pattern_or_a_preconditioner_cannot_grow_past_the_limit(monkeypatch):
+def test_a_pattern_cannot_grow_past_the_limit(monkeypatch):
     A, b = line(6, 4.0), np.ones(6)
     monkeypatch.setattr(limits, "MAX_ENTRIES", A.nnz)
     with itersolve.Solver(A, method="cg", device="cpu") as solver:
-        with pytest.raises(ValueError, match="A has 22 stored entries; the limit is 16"):
-            solver.update(np.eye(6)[::-1] + np.eye(6, k=2) * (np.arange(6) % 3 == 2))
+        for too_many in (A + sp.csr_array(np.eye(6)[::-1] / 2), A.toarray() + np.eye(6)[::-1] / 2):
+            with pytest.raises(ValueError, match="A has 20 stored entries; the limit is 16"):
+                solver.update(too_many)
         np.testing.assert_allclose(A @ solver.solve(b).x, b)
-    with pytest.raises(ValueError, match="M has 20 stored entries"):
-        itersolve.solve(A, b, M="block_jacobi", device="cpu")
 
 
 def after_zeros(count, tail):
@@ -141,11 +145,12 @@ def after_zeros(count, tail):
 
 def check_product_from_entry(first, kind, A, device):
     """The matrix's entries lie so far along its arrays, as the last rows of a huge matrix would."""
-    data, indices = after_zeros(first, A.data), after_zeros(first, A.indices.astype(np.int32))
-    indptr = A.indptr.astype(np.int64) + first
-    far = SimpleNamespace(shape=A.shape, dtype=A.dtype, nnz=A.nnz, data=data, indices=indices, indptr=indptr)
-    x = random_vector(A.shape[0], A.dtype)
-    y, r = product_and_residual(kind("A", far), 2 * (A @ x), x, device)
+    x, rows = random_vector(A.shape[0], A.dtype), Space(A.shape[0])
+    arrays = after_zeros(first, A.data), after_zeros(first, A.indices.astype(INDEX)), A.indptr.astype(INDEX) + first
+    with queue_on(device) as queue:
+        values, columns, starts = (queue.take(array, array.dtype, borrow=True) for array in arrays)
+        far = SparseMatrix(replace(imported(A, queue).pattern, starts=starts, columns=columns), values)
+        y, r = product_and_residual(kind.of(far, "A", rows, rows), 2 * (A @ x), x, queue)
     np.testing.assert_allclose([y, r], [A @ x] * 2, atol=1e-3)
 
 
@@ -208,21 +213,32 @@ class RowAt:
 @pytest.mark.parametrize("width", [3, 200])
 @pytest.mark.parametrize("i", [0, 2**30, MAX_ROWS - 1])
 def test_diagonals_index_rightly_at_the_row_limit(width, i):
-    matrix = stored_matrix(line(70), "A", DOUBLE)
+    matrix = stored(line(70))
     assert isinstance(matrix, DiagonalMatrix)
     offsets = np.array([MAX_ROWS - 1, *range(width - 1)], np.uint32)
-    matrix.shape, matrix.width, matrix.is_table = (MAX_ROWS,) * 2, width, False
-    matrix.bands = SimpleNamespace(offsets=offsets)
+    unrolled = tuple(Size(offset) or None for offset in offsets) if width <= MOST_UNROLLED else ()
+    matrix = replace(
+        matrix, offsets=offsets, unrolled=unrolled, width=Size(width), length=Size(MAX_ROWS), is_coded=Size(0)
+    )
     matrix.write_row(row := RowAt(i))
     expected = [((i // 32 * width + k) * 32 + i % 32, (i + int(offsets[k])) % MAX_ROWS) for k in (0, width - 1)]
     assert [row.terms[0], row.terms[-1]] == expected
 
 
 def test_dense_rows_index_rightly_at_the_row_limit():
-    matrix = DenseMatrix("A", np.eye(2))
-    matrix.shape = (MAX_ROWS,) * 2
+    matrix = stored(np.eye(2))
+    assert isinstance(matrix, DenseMatrix)
+    matrix.width = Size(MAX_ROWS)
     matrix.write_row(row := RowAt(MAX_ROWS - 1))
     assert row.terms[-1] == (MAX_ROWS**2 - 1, MAX_ROWS - 1)
+
+
+def test_block_jacobi_indexes_rightly_at_the_row_limit():
+    """Its values may be more than the limit on entries, since it stores no index."""
+    rows, size = Space(MAX_ROWS), 1024
+    matrix = BlockDiagonalMatrix("M", rows, rows, np.dtype(float), np.empty(0), Size(size), Size(MAX_ROWS))
+    matrix.write_row(row := RowAt(i := MAX_ROWS - 1))
+    assert row.terms == [(i * size, i - i % size), (i * size + i % size, i)]
 
 
 def test_an_operators_arg_with_an_extent_past_32_bits_is_refused():
