@@ -14,7 +14,7 @@ from itersolve.backends.primitives import Indices, Values, Words, atomic_add, at
 from itersolve.backends.queue import Queue
 from itersolve.gpu.arrays import Vector
 from itersolve.gpu.memory import Array
-from itersolve.sparse.limits import MAX_ROWS
+from itersolve.sparse.limits import MAX_ROWS, check_entries
 from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.pattern import Pattern, survey
 from itersolve.sparse.scan import exclusive_scan
@@ -99,6 +99,7 @@ def expanded(queue: Queue, starts: Array, stored: int) -> Array:
 def compressed(dense: SparseMatrix) -> SparseMatrix:
     """Without its zeros."""
     queue, size = dense.queue, dense.values.size
+    check_entries(size, "A")  # the sort keeps each value's position in 32 bits
     coordinates = [queue.empty(size, INDEX) for _ in range(2)]
     queue.run(locate_nonzeros, size, dense.values, *dense.shape, *coordinates)
     order = sort_coordinates(queue, dense.shape, coordinates, may_be_padded=True)
