@@ -126,8 +126,9 @@ def test_a_pattern_cannot_grow_past_the_limit(monkeypatch):
     A, b = line(6, 4.0), np.ones(6)
     monkeypatch.setattr(limits, "MAX_ENTRIES", A.nnz)
     with itersolve.Solver(A, method="cg", device="cpu") as solver:
-        for too_many in (A + sp.csr_array(np.eye(6)[::-1] / 2), A.toarray() + np.eye(6)[::-1] / 2):
-            with pytest.raises(ValueError, match="A has 20 stored entries; the limit is 16"):
+        dense = A.toarray() + np.eye(6)[::-1] / 2
+        for too_many, count in [(sp.csr_array(dense), 20), (dense, 36)]:
+            with pytest.raises(ValueError, match=f"A has {count} stored entries; the limit is 16"):
                 solver.update(too_many)
         np.testing.assert_allclose(A @ solver.solve(b).x, b)
 

@@ -105,7 +105,8 @@ def agrees_with_scipy(A, dtype, device, stored_as=""):
     x = random_vector(A.shape[1], dtype)
     b, eps = (A @ x).astype(dtype), np.finfo(dtype).eps
     with queue_on(device) as queue:
-        assert stored_as in str(matrix := stored(A, dtype, queue))
+        matrix = stored(A, dtype, queue)
+        assert stored_as in str(matrix)
         y, r = product_and_residual(matrix, b, x, queue)
     assert (abs(y - b) <= 20 * eps * (abs(A) @ abs(x))).all()
     # The residual is all rounding, which only sums in twice the precision can find.
@@ -226,7 +227,8 @@ def test_a_hash_is_not_trusted(monkeypatch):
         kernel.text = real.text.replace("return total | 1", "return 1")
         monkeypatch.setattr(distinct_rows, name, kernel)
     A = FORMATS["table"][0]
-    assert "as 5 diagonals" in str(matrix := stored(A))
+    matrix = stored(A)
+    assert "as 5 diagonals" in str(matrix)
     np.testing.assert_array_equal(entries_of(matrix, A), A.data)
 
 
@@ -289,9 +291,8 @@ def test_parts_hold_what_their_rows_read(name):
         n = matrix.shape[0]
         bounds = np.array([0, 0, 1, n // 2, n // 2, n - 1, n, n])
         parts = list(matrix.parts(bounds))
-        assert {id(array) for array, _, _ in parts} == {
-            key for key, read in Reads(matrix, range(n)).seen.items() if read
-        }
+        read = {key for key, entries in Reads(matrix, range(n)).seen.items() if entries}
+        assert {id(array) for array, _, _ in parts} == read
         for number, rows in enumerate(map(range, bounds[:-1].tolist(), bounds[1:].tolist())):
             seen = Reads(matrix, rows).seen
             for array, lo, hi in parts:
