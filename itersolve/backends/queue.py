@@ -44,6 +44,10 @@ class Queue(ABC):
     def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         """Compiles those that are missing side by side, for a matrix of that type."""
 
+    @abstractmethod
+    def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+        """Afterwards they run at once, on a matrix of that type."""
+
     def follow(self, vectors: Sequence[Vector], stream: int | None = None) -> None:  # noqa: B027 - the CPU waits as it reads
         """Puts later work after that which makes the vectors, and after the caller's stream."""
 

@@ -43,9 +43,8 @@ class Case:
 
     def _solve(self, sample: samples.Sample) -> None:
         b = np.random.default_rng(0).standard_normal(sample.A.shape[0]).astype(self.dtype)
-        itersolve.solve(
+        with itersolve.Solver(  # unlike `solve`, it compiles the kernels of updates too
             sample.A,
-            b,
             method=self.method,
             M=self.M,
             rtol=sample.rtol,
@@ -53,7 +52,8 @@ class Case:
             device=self.device,
             unroll=self.unroll,
             warn=False,
-        )
+        ) as solver:
+            solver.solve(b)
 
 
 def list_cases(

@@ -13,7 +13,7 @@ from itersolve.sparse.coordinates import ValueOrder, compressed
 from itersolve.sparse.importing import check_finite, import_matrix
 from itersolve.sparse.inputs import checked_array
 from itersolve.sparse.matrix import SparseMatrix
-from itersolve.sparse.usual_kernels import usual_kernels
+from itersolve.sparse.usual_kernels import update_kernels, usual_kernels
 from itersolve.support.dtypes import DType
 
 
@@ -27,9 +27,14 @@ class Changes:
     def first(
         self, given: Given, queue: Queue, hermitian: bool | None, dtype: DType, *, borrow: bool, checks_values: bool
     ) -> LinearOperator:
+        """Without `borrow`, updates may follow. Their kernels are loaded now, so that a time step compiles nothing."""
+        on_gpu, is_sparse = queue.gpu is not None, not isinstance(given, Operator) and given.format != "dense"
+        for_updates = () if borrow else update_kernels(is_sparse, on_gpu)
         if isinstance(given, Operator):
+            queue.load(for_updates, dtype)
             return MatrixFreeOperator(given, hermitian, "A", Space(rows_of(given)), queue)
-        queue.prepare(usual_kernels(given.format == "dense", on_gpu=queue.gpu is not None), dtype)
+        queue.prepare(usual_kernels(not is_sparse, on_gpu) + for_updates, dtype)
+        queue.load(for_updates, dtype)
         matrix, self._order = import_matrix(given, queue, dtype, borrow=borrow)
         self._takes_values = given.values_shape is not None
         if checks_values:

@@ -1,5 +1,6 @@
 """The set-up kernels of a default solve, so that a first call can compile them side by side."""
 
+from itersolve.backends.cuda import rebinding
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.sparse import diagonal, distinct_rows, matrix, pattern, symmetry, tiles
 from itersolve.sparse.formats import spans
@@ -15,3 +16,8 @@ _SPARSE_ON_GPU = (*_SPARSE, spans.look_up)
 
 def usual_kernels(is_dense: bool, on_gpu: bool) -> tuple[SetUpKernel, ...]:
     return _ANY if is_dense else _SPARSE_ON_GPU if on_gpu else _SPARSE
+
+
+def update_kernels(is_sparse: bool, on_gpu: bool) -> tuple[SetUpKernel, ...]:
+    """Those that an update on the stored pattern may need, and the first set-up may not."""
+    return (pattern.find_difference, matrix.embed, tiles.fill_tiles) * is_sparse + (rebinding.exchange,) * on_gpu

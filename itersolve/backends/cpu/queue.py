@@ -64,6 +64,10 @@ class CpuQueue(Queue):
     def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         _prepare(kernels, values)
 
+    def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+        for kernel in kernels:
+            _load(kernel, kernel.usual_types(values))
+
 
 HOST = CpuQueue()
 

@@ -87,6 +87,11 @@ class GpuQueue(Queue):
     def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         _prepare(self.gpu, kernels, values)
 
+    def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+        with self._context:
+            for kernel in kernels:
+                _load(self.gpu, kernel, kernel.usual_types(values))
+
     def follow(self, vectors: Sequence[Vector], stream: int | None = None) -> None:
         arrays = [vector for vector in vectors if isinstance(vector, DeviceArray)]
         with self._context:
