@@ -55,7 +55,9 @@ def clear_caches():
     device.why_no_gpu.cache_clear()
     device.get_device.cache_clear()
     plan_cache.plans.clear()
-    stream.spare_streams.clear()
+    while stream.spare_streams:
+        for spare in stream.spare_streams.popitem()[1]:
+            spare.close()
 
 
 @contextmanager

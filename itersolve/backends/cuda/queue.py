@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from math import inf, prod, sqrt
+from operator import index
 from pathlib import Path
 from typing import Any
 
@@ -79,7 +80,7 @@ class GpuQueue(Queue):
         gpu, block = self.gpu, min(_BLOCK, self.gpu.largest_block)
         each = max(1, min(items // gpu.resident_threads, _MOST_ITEMS_PER_THREAD))
         words = [items, each * gpu.warp_size]
-        words += [given.address if isinstance(given, GpuArray) else int(given) for given in arguments]
+        words += [given.address if isinstance(given, GpuArray) else index(given) for given in arguments]
         with self._context:
             loaded = _load(gpu, kernel, types_of(arguments))
             Launch(kernel.name, loaded, (-(-items // (each * block)), 1, 1), (block, 1, 1), words).enqueue(self.stream)
