@@ -44,13 +44,21 @@ def relaying_interrupts() -> Iterator[None]:
     if handler is None or isinstance(handler, _Relay):
         yield
         return
-    relay = _Relay(handler)
+
+    def step_aside() -> None:
+        if _handler_here() is relay:  # the user's code may have installed its own meanwhile
+            _handle_with(handler)
+
+    def pass_on(number: int, frame: FrameType | None) -> None:
+        step_aside()  # Ctrl-C on the way into or out of the block would skip the `finally`
+        handler(number, frame)
+
+    relay = _Relay(pass_on)
     try:
         _handle_with(relay)
         yield
     finally:
-        if _handler_here() is relay:  # the user's code may have installed its own meanwhile
-            _handle_with(handler)
+        step_aside()
 
 
 @contextmanager
