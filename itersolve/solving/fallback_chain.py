@@ -20,7 +20,7 @@ from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.target import Target
 from itersolve.support.dtypes import working_dtype
 from itersolve.support.handles import Cancellation
-from itersolve.support.interrupts import uninterrupted
+from itersolve.support.interrupts import relaying_interrupts, uninterrupted
 
 
 class FallbackChain:
@@ -56,7 +56,7 @@ class FallbackChain:
 
     def compiled(self, number: int, precision: Precision) -> CompiledSolve:
         if (number, precision) not in self._compiled:
-            with self.clock.running():
+            with relaying_interrupts(), self.clock.running():
                 compiled = CompiledSolve(self.A, self.nullspace, self.candidates[number], precision, self.target)
                 self._compiled[number, precision] = compiled
         self.latest = self._compiled[number, precision]

@@ -165,7 +165,8 @@ class Solver:
                     warn_of_failures(result, batch.first_residuals, batch.tried_on)
             return result
 
-        return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
+        with relaying_interrupts():
+            return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
 
     def update(self, A: Any = None, *, values: Any = None, args: Any = None, M: str = "refresh") -> None:
         """Changes the matrix or the operator. If the change is refused, the solver stays as it was.

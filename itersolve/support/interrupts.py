@@ -39,7 +39,10 @@ def _handler_here() -> Handler | None:
 
 @contextmanager
 def relaying_interrupts() -> Iterator[None]:
-    """Ctrl-C works as ever in this block, and the many `uninterrupted` steps of a set-up cost less."""
+    """For a set-up, whose many `uninterrupted` steps then cost less, and whose arrays are freed as they are dropped.
+
+    Python would swallow a Ctrl-C in such a finalizer, so that one takes effect when the block ends. Others do at once.
+    """
     handler = _handler_here()
     if handler is None or isinstance(handler, _Relay):
         yield
@@ -50,15 +53,26 @@ def relaying_interrupts() -> Iterator[None]:
             _handle_with(handler)
 
     def pass_on(number: int, frame: FrameType | None) -> None:
+        nonlocal is_owed
+        if is_owed := _is_in_a_finalizer(frame):
+            return
         step_aside()  # Ctrl-C on the way into or out of the block would skip the `finally`
         handler(number, frame)
 
-    relay = _Relay(pass_on)
+    relay, is_owed = _Relay(pass_on), False
     try:
         _handle_with(relay)
         yield
     finally:
         step_aside()
+        if is_owed:
+            handler(signal.SIGINT, None)
+
+
+def _is_in_a_finalizer(frame: FrameType | None) -> bool:
+    while frame is not None and frame.f_globals.get("__name__") not in ("weakref", "_weakrefset"):
+        frame = frame.f_back
+    return frame is not None
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import pytest
 import itersolve
 from itersolve.support import cache
 from itersolve.support.interrupts import uninterrupted
-from tests.interrupts import interrupt, places_in
+from tests.interrupts import PACKAGE, interrupt, places_in
 from tests.judge import check, line, random_vector
 
 A, B = line(4, 30.0), random_vector(4)
@@ -20,12 +21,13 @@ OPTIONS = {"method": "cg", "M": "jacobi", "maxiter": 1, "warn": False}
 PLACES = {device: int(os.environ.get("ITERSOLVE_INTERRUPTS", usual)) for device, usual in [("cpu", 16), ("cuda", 4)]}
 # The rest only computes, and keeps nothing.
 STATEFUL = (
-    *(f"solving/{name}" for name in ("solver", "fallback_chain", "compiled_solve", "batch", "vectors")),
-    *(f"support/{name}" for name in ("handles", "interrupts", "cache")),
+    *(f"solving/{name}" for name in ("solver", "fallback_chain", "compiled_solve", "batch", "vectors", "changes")),
+    *(f"support/{name}" for name in ("handles", "interrupts", "cache", "recent")),
     *(f"loops/{name}" for name in ("loop", "body", "guard", "runner", "staging")),
-    *("gpu", "modes"),
+    *(f"backends/cuda/{name}" for name in ("engine", "queue", "rebinding")),
+    *(f"backends/cpu/{name}" for name in ("engine", "queue", "native", "rounds")),
+    *("backends/engine", "compiler/plan_cache", "operators/linear_operator", "gpu", "modes"),
 )
-STATEFUL += tuple(f"backends/{name}" for name in ("engine", "cuda/engine", "cuda/values", "cpu/native", "cpu/team"))
 
 
 @pytest.fixture(params=["cpu", "cuda"])
@@ -33,6 +35,11 @@ def device(request):
     if request.param == "cuda":
         request.getfixturevalue("simulated")
     return request.param
+
+
+def test_the_stateful_modules_exist():
+    """One that is renamed would go untested without a word."""
+    assert [name for name in STATEFUL if not any(Path(PACKAGE).glob(f"{name}*"))] == []
 
 
 def each_interrupt(action, device):
@@ -92,9 +99,32 @@ def test_an_update_happens_whole_or_not_at_all(device, how, request):
         allowed.append(solver.solve(B).x.tobytes())
         for where in each_interrupt(lambda: update(other), device):
             found = solver.solve(B).x.tobytes()
-            solver.update()  # starts again from the host's copy, which must say the same
+            solver.update()  # sets up again from the solver's matrix, which must say the same
             assert found in allowed and found == solver.solve(B).x.tobytes(), where
             update(A)
+
+
+@pytest.mark.parametrize("call", ["set-up", "update", "solve_many"])
+def test_while_a_dropped_array_is_freed(simulated, call):
+    """Python swallows an exception in a finalizer, and the memory would be lost with it."""
+    with itersolve.Solver(A, device="cuda", mode="plain", **OPTIONS) as solver:
+        action = {
+            "set-up": lambda: itersolve.Solver(A, device="cuda", mode="plain", **OPTIONS).close(),
+            "update": lambda: solver.update(2 * A),
+            "solve_many": lambda: solver.solve_many([B, B], values=[A.data, 2 * A.data]),
+        }[call]
+        action()
+        for place in places_in(action, ("gpu/driver",)):
+            if place[2] == "release":
+                assert interrupt(action, place) is not None, place
+
+
+def test_the_handler_is_put_back_after_one_at_the_edge_of_an_update():
+    with itersolve.Solver(A, device="cpu", **OPTIONS) as solver:
+        places = places_in(solver.update, ("solving/solver", "support/interrupts"))
+        assert places
+        for place in places:
+            interrupt(solver.update, place)  # which checks the handler
 
 
 @pytest.mark.parametrize("mode", ["plain", "conditional"])
