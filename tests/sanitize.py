@@ -45,6 +45,12 @@ def arrow(n):
     return sp.csr_array(line(n, 9.0) + spokes + spokes.T)
 
 
+def crowded(n):
+    """A tenth of the rows hold most of the entries."""
+    corner = sp.block_diag([np.full((n // 10, n // 10), 1 / n), sp.coo_array((n - n // 10,) * 2)])
+    return sp.csr_array(line(n, 9.0) + corner)
+
+
 class OnDevice:
     """An array on the GPU, without the second that importing Numba takes."""
 
@@ -55,11 +61,11 @@ class OnDevice:
         self.__cuda_array_interface__ = array.__array_interface__ | {"data": (self._memory.address, False)}
 
 
-def new_solver(A, mode, method):
+def new_solver(A, mode, method, M="jacobi"):
     if mode in ONE_BLOCK_WORK:  # a grid of about four blocks: each one that waits slows the sanitizer
         grid.ONE_BLOCK_WORK, grid.BUSY_THREADS = ONE_BLOCK_WORK[mode], ROWS // 4
     how = {"mode": "persistent"} if mode in ONE_BLOCK_WORK else {"mode": mode, "unroll": 2}
-    return itersolve.Solver(A, method=method, M="jacobi", device="cuda", maxiter=STEPS, warn=False, **how)
+    return itersolve.Solver(A, method=method, M=M, device="cuda", maxiter=STEPS, warn=False, **how)
 
 
 def check_steps(solver, A):
@@ -68,9 +74,9 @@ def check_steps(solver, A):
     assert check(solver.solve(b), A, b).residual < 0.02 * np.linalg.norm(b)
 
 
-def solve(A, mode, method, stored_as):
+def solve(A, mode, method, *explained):
     with new_solver(A, mode, method) as solver:
-        assert stored_as in solver.explain()
+        assert all(words in solver.explain() for words in explained)
         check_steps(solver, A)
 
 
@@ -79,6 +85,20 @@ def update(mode):
         with new_solver(A, mode, "cg") as solver:
             solver.update(values=OnDevice(2 * A.data))
             check_steps(solver, 2 * A)
+
+
+def set_up(mode):
+    """Entries out of order and repeated, then on part of the stored pattern, and then dense and on another one."""
+    A, first = scattered(ROWS), scattered(ROWS).tocoo()
+    twice = np.random.default_rng(0).permutation(2 * A.nnz) // 2
+    given = sp.coo_array((first.data[twice] / 2, [axis[twice] for axis in first.coords]), A.shape)
+    with new_solver(given, mode, "bicgstab", M="block_jacobi") as solver:
+        check_steps(solver, A)
+        for new in (sp.triu(A, format="csc"), line(ROWS, 9.0).toarray()):
+            solver.update(new)
+            check_steps(solver, new)
+    with new_solver(line(ROWS, 9.0).todia(), mode, "auto", M="chebyshev") as solver:
+        check_steps(solver, line(ROWS, 9.0))
 
 
 def solve_many(mode):
@@ -112,6 +132,8 @@ CASES = {
     "long_rows": lambda mode: solve(arrow(ROWS), mode, "cg", "long row"),
     "gmres": lambda mode: solve(scattered(ROWS), mode, GMRES(2), "in CSR"),
     "pipelined_cg": lambda mode: solve(scattered(ROWS), mode, "pipelined_cg", "in CSR"),
+    "uneven_rows": lambda mode: solve(crowded(ROWS), mode, "cg", "in CSR", "shared out by their entries"),
+    "set_up": set_up,
     "update": update,
     "solve_many": solve_many,
     "loop": loop,
@@ -119,8 +141,9 @@ CASES = {
 
 
 def applies(case, mode):
-    """A batch has one kernel whatever the mode, and a Loop is never persistent."""
-    return {"solve_many": mode == "plain", "loop": mode in GRAPH_MODES}.get(case, True)
+    """Set-up and a batch do not depend on the mode, only a grid shares rows out, and no Loop is persistent."""
+    modes = {"solve_many": ["plain"], "set_up": ["plain"], "uneven_rows": ["grid"], "loop": GRAPH_MODES}
+    return mode in modes.get(case, MODES)
 
 
 def fill_cache(modes, cases):

@@ -36,11 +36,9 @@ def in_new_process(**environment):
     def decorate(test):
         @functools.wraps(test)
         def run():
-            program = f"import test_solvers; test_solvers.{test.__name__}.__wrapped__()"
+            program = f"from tests import test_solvers; test_solvers.{test.__name__}.__wrapped__()"
             command, variables = [sys.executable, "-c", program], os.environ | environment
-            done = subprocess.run(
-                command, cwd=ROOT / "tests", env=variables, capture_output=True, text=True, timeout=300
-            )
+            done = subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=300)
             assert done.returncode == 0, done.stderr
 
         return run

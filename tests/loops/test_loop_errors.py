@@ -175,7 +175,8 @@ def test_a_grid_barrier_is_refused(compiling):
 
 
 FAULT = """
-import numpy, itersolve, user_kernels
+import numpy, itersolve
+from tests import user_kernels
 loop = itersolve.Loop(mode={mode!r})
 loop.add(user_kernels.add, 1, 4, args=(numpy.zeros(4), 1.0))
 loop.add(user_kernels.reach_outside, 1, 4, args=(numpy.zeros(4), loop.iteration, {when}))

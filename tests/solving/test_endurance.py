@@ -25,9 +25,11 @@ def test_a_leak_is_noticed(monkeypatch):
     assert "Python blocks" in endurance.grown(endurance.growth("cpu", 1000))
 
 
-@pytest.mark.parametrize(("case", "mode"), [("csr", "grid"), ("solve_many", "plain"), ("loop", "tail")])
+@pytest.mark.parametrize(
+    ("case", "mode"), [("csr", "grid"), ("solve_many", "plain"), ("set_up", "plain"), ("loop", "tail")]
+)
 def test_the_sanitizers_script_runs(cooperative, monkeypatch, case, mode):
     monkeypatch.setattr(sanitize, "ROWS", sanitize.ROWS if cooperative else 7)
     for name in ("ONE_BLOCK_WORK", "BUSY_THREADS"):  # so that they are put back
-        monkeypatch.setattr(sanitize.team, name, getattr(sanitize.team, name))
+        monkeypatch.setattr(sanitize.grid, name, getattr(sanitize.grid, name))
     sanitize.CASES[case](mode)
