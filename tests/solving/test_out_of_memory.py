@@ -71,12 +71,17 @@ def test_set_up(pooled, function):
 
 
 def test_a_failed_set_up_names_all_that_it_needs(pooled):
-    pooled.capacity = 100_000
+    """Once the matrix is stored. Until then its format, and so the whole need, is unknown."""
+    A = line(2000)
+    with itersolve.Solver(A, **OPTIONS):
+        whole = sum(map(len, pooled.allocations.values()))
+    pooled.capacity = whole - 6 * 8 * 2000  # six vectors short
     with pytest.raises(MemoryError) as raised:
-        itersolve.Solver(line(2000), **OPTIONS)
-    free, pooled.capacity = free_and_needed(raised)
-    assert free == 100_000
-    itersolve.Solver(line(2000), **OPTIONS).close()
+        itersolve.Solver(A, **OPTIONS)
+    free, needed = free_and_needed(raised)
+    pooled.capacity += needed - free
+    assert 0 <= pooled.capacity - whole < 8 * 2000  # sizes are rounded up, and some frees are still queued
+    itersolve.Solver(A, **OPTIONS).close()
 
 
 @pytest.mark.parametrize("call", ["pattern", "values", "solve_many", "another type"])

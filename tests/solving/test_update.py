@@ -6,7 +6,7 @@ import scipy.sparse as sp
 
 import itersolve
 from itersolve import gallery
-from itersolve.gpu import graphs
+from itersolve.gpu import graphs, memory
 from itersolve.solving.target import Target
 from itersolve.support import cache
 from tests.judge import check, line, random_vector
@@ -265,6 +265,22 @@ def test_a_stream_of_updates_holds_no_more_memory(simulated):
             solver.update(values=simulated.to_device(line(4, 9.0).data))
             held.append(len(simulated.allocations))
     assert len(set(held)) == 1
+
+
+@pytest.mark.parametrize("mode", ["conditional", "persistent"])
+def test_arrays_that_share_allocations_as_on_a_real_card(simulated, monkeypatch, mode):
+    """The other simulated tests give each array its own, which is not what users get."""
+    monkeypatch.setattr(memory, "SEPARATE_ALLOCATIONS", False)
+    simulated.attributes["COOPERATIVE_LAUNCH"] = 1
+    A, B = line(66, 9.0), random_vector(2 * 66).reshape(2, 66)
+    with itersolve.Solver(A, method="jacobi", mode=mode, device="cuda", warn=False) as solver:
+        assert len(simulated.allocations) <= 2  # the matrix's arrays, and the engine's
+        for new in (A, two_materials(66, 20), varied(A), scattered(66)):
+            solver.update(new)
+            takes_a_jacobi_step(solver, new)
+        solver.update(values=simulated.to_device(2 * A.data))
+        takes_a_jacobi_step(solver, 2 * A)
+        np.testing.assert_allclose(solver.solve_many(B, values=[A.data, 3 * A.data], maxiter=1).x, B / [[9], [27]])
 
 
 def test_auto_follows_new_values_out_of_symmetry_and_back(card, to_device):
