@@ -54,6 +54,7 @@ def clear_caches():
     """
     device.why_no_gpu.cache_clear()
     device.get_device.cache_clear()
+    device.driver_version.cache_clear()
     plan_cache.plans.clear()
     while stream.spare_streams:
         for spare in stream.spare_streams.popitem()[1]:

@@ -73,6 +73,7 @@ def gpu_count() -> int:
     return 0 if why_no_gpu() else int(call("counting devices", "cuDeviceGetCount"))
 
 
+@cache
 def driver_version() -> tuple[int, int]:
     version = call("reading the driver's version", "cuDriverGetVersion")
     return version // 1000, version % 1000 // 10

@@ -25,7 +25,7 @@ SEPARATE_ALLOCATIONS = False  # a memory checker can then tell where each array 
 
 Key = TypeVar("Key")
 # Freeing pinned memory waits for the whole device, so blocks are kept for reuse instead, by size.
-_spare_blocks: defaultdict[tuple[Device, int], list[int]] = defaultdict(list)
+_spare_blocks: defaultdict[tuple[Device, int], list[tuple[int, NDArray[np.int64]]]] = defaultdict(list)
 
 
 class DeviceMemory(Resource):
@@ -176,13 +176,13 @@ class MappedWords(Resource):
         size = 1 << max(8 * count - 1, 255).bit_length()
         spare = _spare_blocks[device, size]
         try:
-            address = spare.pop()
+            block = spare.pop()
         except IndexError:
             address = _pinned(size)
-        self.address = address
-        self.words: NDArray[np.int64] = np.asarray(memoryview((ctypes.c_int64 * count).from_address(address)))
-        self.words[:] = 0
-        self._own(device.context, lambda _: spare.append(address))
+            block = address, np.asarray(memoryview((ctypes.c_int64 * (size // 8)).from_address(address)))
+        self.address, self.words = block[0], block[1][:count]
+        self.words.fill(0)
+        self._own(device.context, lambda _: spare.append(block))
 
 
 def _pinned(size: int) -> int:

@@ -99,6 +99,7 @@ class MatrixOperator(LinearOperator):
 
     def with_matrix(self, matrix: SparseMatrix, is_checked: bool = True) -> MatrixOperator:
         """Its successor. On the same pattern, that keeps the format."""
+        matrix.is_short_lived = True
         new = MatrixOperator(matrix, self.told_hermitian, self.name, self.space)
         new.is_checked = is_checked
         if matrix.pattern is self.matrix.pattern:

@@ -36,7 +36,7 @@ class Changes:
         queue.prepare(usual_kernels(not is_sparse, on_gpu) + for_updates, dtype)
         queue.load(for_updates, dtype)
         matrix, self._order = import_matrix(given, queue, dtype, borrow=borrow)
-        self._takes_values = given.values_shape is not None
+        matrix.is_short_lived, self._takes_values = borrow, given.values_shape is not None
         if checks_values:
             check_finite(matrix, "A")
         return MatrixOperator(matrix, hermitian)

@@ -48,6 +48,8 @@ def relaying_interrupts() -> Iterator[None]:
         yield
         return
 
+    is_owed = False
+
     def step_aside() -> None:
         if _handler_here() is relay:  # the user's code may have installed its own meanwhile
             _handle_with(handler)
@@ -59,7 +61,7 @@ def relaying_interrupts() -> Iterator[None]:
         step_aside()  # Ctrl-C on the way into or out of the block would skip the `finally`
         handler(number, frame)
 
-    relay, is_owed = _Relay(pass_on), False
+    relay = _Relay(pass_on)
     try:
         _handle_with(relay)
         yield

@@ -64,16 +64,16 @@ class CudaEngine(Engine):
 
     def _allocate(self, sizes: dict[Source, int]) -> MappedWords:
         plan, held, bindings, emitted = self.plan, self._held, self.bindings, self.emitted
-        self._mirror = held.enter_context(MappedWords(self._gpu, plan.words))
-        self.words, flag = self._mirror.words, held.enter_context(MappedWords(self._gpu, SIGNALS))
+        mapped = held.enter_context(MappedWords(self._gpu, SIGNALS + plan.words))
+        self.words, self._mirror_address = mapped.words[SIGNALS:], mapped.address + 8 * SIGNALS
         sizes["scalars"] = 8 * plan.words
         sizes.update((name, 8 * size) for name, size in plan.logs.items())
         sizes.update((copy, copy.buffer.nbytes(bindings)) for copy in emitted.copies)
         sizes.update((workspace, self.bytes_of(workspace)) for workspace in emitted.workspaces)
         self._addresses = place_in_memory(self.queue, sizes, emitted, bindings, held)
-        self._addresses["flag"] = flag.address + 8 * FLAG
+        self._addresses["flag"] = mapped.address + 8 * FLAG
         hold_addresses(self, emitted.arrays, bindings)
-        return flag
+        return mapped
 
     def address_of(self, source: Source) -> int:
         return self._addresses[source]
@@ -106,7 +106,7 @@ class CudaEngine(Engine):
     def start(self, section: str, stopwatch: Stopwatch | None = None, inputs: Inputs | None = None) -> None:
         self.words[PHASE_WORD] = phase = self.plan.phase(section)
         self._running = self._mode if stopwatch is None else self._profiling(stopwatch)
-        copies = [(self._addresses["scalars"], self._mirror.address, self.words.nbytes)]
+        copies = [(self._addresses["scalars"], self._mirror_address, self.words.nbytes)]
         for name, vector in (inputs or {}).items():
             copy = self._current(name)
             if isinstance(vector, DeviceArray) and vector.dtype == copy.buffer.dtype and vector.view.layout == "C":
@@ -127,7 +127,7 @@ class CudaEngine(Engine):
         return self._running.launches
 
     def _fetch_scalars(self) -> None:
-        self._copy_out.enqueue([(self._mirror.address, self._addresses["scalars"], self.words.nbytes)])
+        self._copy_out.enqueue([(self._mirror_address, self._addresses["scalars"], self.words.nbytes)])
 
     def _words_now(self) -> NDArray[np.int64]:
         words = np.empty_like(self.words)

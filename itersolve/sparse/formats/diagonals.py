@@ -17,6 +17,7 @@ from itersolve.support.dtypes import BYTE, INDEX
 
 MOST_UNROLLED = 16  # diagonals that get a line each; more would take Numba too long
 ROWS_PER_DISTINCT_ROW = 4  # the least for which a table pays
+RESIDENT_BYTES = 1 << 20  # diagonals so small stay in a GPU's shared memory, where a table gains next to nothing
 
 
 @dataclass(eq=False)
@@ -116,7 +117,11 @@ class DiagonalMatrix(StoredMatrix):
 
 
 def _table(matrix: SparseMatrix, offsets: Array) -> tuple[Array, Array, int] | None:
-    return distinct_rows(matrix, offsets, matrix.shape[0] // ROWS_PER_DISTINCT_ROW) if matrix.systems == 1 else None
+    rows = matrix.shape[0]
+    is_small = matrix.queue.gpu is not None and rows * offsets.size * matrix.dtype.itemsize <= RESIDENT_BYTES
+    if matrix.systems > 1 or (is_small and matrix.is_short_lived):
+        return None
+    return distinct_rows(matrix, offsets, rows // ROWS_PER_DISTINCT_ROW)
 
 
 def _in_full(matrix: SparseMatrix, offsets: Array) -> tuple[Array, Array, int]:

@@ -8,7 +8,7 @@ from itersolve.backends.cuda.engine import CudaEngine, load
 from itersolve.backends.cuda.persistent.grid import Grid, choose_grid
 from itersolve.backends.cuda.persistent.kernel import PARAMETERS, kernel_source, kinds_of_stage, static_shared_bytes
 from itersolve.backends.cuda.persistent.library import barrier_bytes
-from itersolve.backends.cuda.persistent.residence import KnownRanges, choose_residents, matrix_ranges, private_bytes
+from itersolve.backends.cuda.persistent.residence import choose_residents, matrix_ranges, private_bytes, ranges_in_brief
 from itersolve.backends.cuda.persistent.table import COUNT, TIME, Table, table_words
 from itersolve.backends.cuda.persistent.writer import PersistentWriter
 from itersolve.backends.cuda.queue import GpuQueue
@@ -70,8 +70,8 @@ class PersistentEngine(CudaEngine):
         callee = bindings.function(emitted.callees[0]) if emitted.callees else None
         kernels.prepare_kernels(self._gpu, [*[emitted.source] * (callee is None), copier.SOURCE])
         self._kernel = load(self._gpu, emitted.source, callee)
-        self._layout, ranges = self._layout_of(bindings, self._grid)
-        self._table = self.plan.derived((emitted, self._layout), lambda: self._make_table(ranges))
+        self._layout = self._layout_of(bindings, self._grid)
+        self._table = self.plan.derived((emitted, self._layout), self._make_table)
         sums = max(1, *(writer.partial_sums(bindings) for writer in emitted.writers))
         return {
             "barrier_memory": barrier_bytes(sums, self._grid.blocks),
@@ -79,9 +79,9 @@ class PersistentEngine(CudaEngine):
             "tables": self._table.nbytes,
         }
 
-    def _layout_of(self, bindings: Bindings, grid: Grid) -> tuple[Hashable, KnownRanges]:
+    def _layout_of(self, bindings: Bindings, grid: Grid) -> Hashable:
         """All that the table depends on."""
-        emitted, ranges = self.emitted, matrix_ranges(self.plan.sections[self._body], bindings, grid)
+        emitted, iteration = self.emitted, self.plan.sections[self._body]
         arrays = map(bindings.array, emitted.arrays)
         return (
             grid.blocks,
@@ -91,11 +91,12 @@ class PersistentEngine(CudaEngine):
             *(bindings[workspace].size for workspace in emitted.workspaces),
             *(None if isinstance(array, DeviceArray) else array.size for array in arrays),
             *((space, bounds.tobytes()) for space, bounds in grid.uneven.items()),
-            *((k, first.tobytes(), last.tobytes()) for own in ranges.values() for k, (first, last) in own.items()),
-        ), ranges
+            *ranges_in_brief(iteration, bindings, grid),
+        )
 
-    def _make_table(self, ranges: KnownRanges) -> Table:
+    def _make_table(self) -> Table:
         emitted, bindings, grid, gpu = self.emitted, self.bindings, self._grid, self._gpu
+        ranges = matrix_ranges(self.plan.sections[self._body], bindings, grid)
         room = range(self._table_end, gpu.shared_bytes - self._kernel.attribute("SHARED_SIZE_BYTES"))
         residents = choose_residents(emitted.iteration, bindings, grid, ranges, room)
         lanes = {w.stage: grid.lanes_of_blocks(w.stage, bindings, gpu) for w in emitted.kinds if w.lanes is None}
@@ -109,7 +110,7 @@ class PersistentEngine(CudaEngine):
     def _launches_alike(self, bindings: Bindings) -> bool:
         grid = choose_grid(self.plan.sections[self._body], bindings, self._gpu)
         same_source = emit_persistent(self.plan, bindings, self._body, grid, self._gpu) is self.emitted
-        return same_source and self._layout_of(bindings, grid)[0] == self._layout
+        return same_source and self._layout_of(bindings, grid) == self._layout
 
     def bytes_of(self, workspace: Workspace) -> int:
         return self._grid.blocks * private_bytes(workspace, self.bindings, self._grid)
@@ -123,7 +124,7 @@ class PersistentEngine(CudaEngine):
         values = {name: self.address_of(name) for name in ("tables", "scalars", "flag", "barrier_memory")} | {
             "table_words": self.emitted.table_words,
             "scalar_words": self.plan.words,
-            "mirror": self._mirror.address,
+            "mirror": self._mirror_address,
             "body": self.emitted.body,
             "slice_length": SLICE_NANOSECONDS,
             "report": report,

@@ -1,6 +1,6 @@
 """Chooses what each block keeps in shared memory while it iterates."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -53,6 +53,14 @@ def matrix_ranges(iteration: Sequence[Stage], bindings: Bindings, grid: Grid) ->
             for array, first, last in bindings[matrix].parts(grid.bounds(stage.space, bindings)):
                 _widen(ranges, bindings.number_of(array), (first, last))
     return known
+
+
+def ranges_in_brief(iteration: Sequence[Stage], bindings: Bindings, grid: Grid) -> list[Hashable]:
+    """Beside the sizes, it tells one set of `matrix_ranges` from another."""
+    if grid.blocks == 1:  # it reads all that is in use
+        return [bindings[matrix].nbytes for stage in iteration for matrix in stage.matrices]
+    known = matrix_ranges(iteration, bindings, grid).values()
+    return [(number, first.tobytes(), last.tobytes()) for own in known for number, (first, last) in own.items()]
 
 
 def choose_residents(
