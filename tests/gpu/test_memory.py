@@ -1,11 +1,11 @@
-"""Small arrays share slabs, and solvers pass their streams on."""
+"""Small arrays share slabs, large ones are uploaded in pieces, and solvers pass their streams on."""
 
 import numpy as np
 import pytest
 
 import itersolve
 from itersolve.backends.cuda.queue import GpuQueue
-from itersolve.gpu import memory
+from itersolve.gpu import bulk_upload, memory
 from itersolve.gpu.device import get_device
 from tests.judge import check
 from tests.matrices import scaled, system, values_of
@@ -46,3 +46,25 @@ def test_a_stream_serves_one_queue_at_a_time(card):
     first.close()
     second, third = GpuQueue(get_device(0)), GpuQueue(get_device(0))
     assert second.stream is first.stream is not third.stream
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_large_upload_arrives_whole(card, monkeypatch, order):
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
+    if not card:
+        monkeypatch.setattr(bulk_upload, "PIECE_BYTES", 256)
+    given = np.asarray(np.random.default_rng(0).random((3001, 1003) if card else (31, 13)), order=order)
+    queue = GpuQueue(get_device(0))
+    np.testing.assert_array_equal(queue.read(queue.take(given, given.dtype)), given.ravel())
+    queue.close()
+
+
+def test_a_failure_in_any_thread_of_an_upload_is_raised(simulated, monkeypatch):
+    def refuse(*arguments):
+        raise MemoryError("no pinned memory")
+
+    monkeypatch.setenv("NUMBA_NUM_THREADS", "3")
+    monkeypatch.setattr(bulk_upload, "PIECE_BYTES", 256)
+    monkeypatch.setattr(bulk_upload, "MappedWords", refuse)
+    with pytest.raises(MemoryError, match="no pinned memory"):
+        itersolve.solve(np.eye(20), np.ones(20), device="cuda")

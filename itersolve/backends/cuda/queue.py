@@ -11,7 +11,7 @@ import numpy as np
 
 from itersolve.backends.kernel import Argument, SetUpKernel, Types, types_of
 from itersolve.backends.queue import Queue
-from itersolve.gpu import copier
+from itersolve.gpu import bulk_upload, copier
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, prepare_kernels
@@ -64,6 +64,8 @@ class GpuQueue(Queue):
             if isinstance(given, GpuArray):
                 views = (View.compact(each.address, each.shape, each.dtype) for each in (array, given))
                 copy_view(self.stream, *views)
+            elif isinstance(given, np.ndarray):
+                bulk_upload.upload(self.stream, array.address, given.astype(dtype, copy=False))
             else:
                 copy_in(self.stream, array.address, dtype, given)
         return array
