@@ -32,7 +32,7 @@ def multigrid():
 
 
 def gmres():
-    print_heading("GMRES(30) with Jacobi scaling", "matrix", "inner steps", "solve, ms", "µs a step")
+    print_heading("GMRES(30) with Jacobi scaling", "matrix", "inner steps", "solve, ms", "µs per step")
     for name in ("sherman5", "orsirr_1"):
         A = real_matrix(name)
         seconds, result = timed(A, A @ np.ones(A.shape[0]), method="gmres", M="jacobi")

@@ -22,7 +22,7 @@ def grid(entries):
 
 
 def scattered(entries):
-    """Symmetric, with about 9 entries a row in random places."""
+    """Symmetric, with about 9 entries per row in random places."""
     n, random = entries // 9, np.random.default_rng(0)
     half = sp.coo_array((-random.random(4 * n), random.integers(n, size=(2, 4 * n))), (n, n))
     return sp.csr_array(half + half.T + 40 * sp.eye_array(n))
@@ -44,6 +44,7 @@ def tasks(entries, folder):
             f"Read `{suffix}`": lambda s=suffix: read_matrix(folder / f"a{s}") for suffix in (".mtx", ".mtx.gz", ".npz")
         },
         "Read a `.txt` vector": lambda: read_vector(folder / "b.txt"),
+        "One SciPy product with the grid": lambda: stencil @ x[: stencil.shape[0]],
         "Set up a grid": lambda: set_up(stencil),
         "Set up a scattered matrix": lambda: set_up(A),
         "Set up a grid, with `amg`": lambda: set_up(stencil, "amg"),
@@ -69,7 +70,9 @@ def main(few=1_000_000, many=10_000_000):
     small, large = measure(few), measure(many)
     print_heading("Reading and set-up", "Task", f"{few:,} entries", f"{many:,} entries", "Ratio")
     for name in small:
-        print_row(name, f"{small[name]:.3f} s", f"{large[name]:.2f} s", f"{large[name] / small[name]:.1f}")
+        print_row(
+            name, f"{1e3 * small[name]:,.1f} ms", f"{1e3 * large[name]:,.0f} ms", f"{large[name] / small[name]:.1f}"
+        )
 
 
 if __name__ == "__main__":
