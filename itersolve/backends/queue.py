@@ -48,6 +48,9 @@ class Queue(ABC):
     def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         """Afterwards they run at once, on a matrix of that type."""
 
+    def expect(self, entries: int) -> None:  # noqa: B027 - NumPy needs no notice
+        """Says how large the matrix will be."""
+
     def follow(self, vectors: Sequence[Vector], stream: int | None = None) -> None:  # noqa: B027 - the CPU waits as it reads
         """Puts later work after that which makes the vectors, and after the caller's stream."""
 

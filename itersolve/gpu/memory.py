@@ -20,7 +20,6 @@ from itersolve.support.interrupts import uninterrupted
 _PORTABLE_AND_MAPPED = 3
 _LARGE = 1 << 30
 _ALIGNMENT = 256
-_SLAB, _LARGEST_IN_SLAB = 512 << 10, 192 << 10
 SEPARATE_ALLOCATIONS = False  # a memory checker can then tell where each array ends
 
 Key = TypeVar("Key")
@@ -112,6 +111,8 @@ class ArrayAllocator:
     No part of a slab is used twice, and it is freed with the last of its arrays.
     """
 
+    slab_bytes = 512 << 10
+
     def __init__(self, stream: Stream) -> None:
         self._stream, self._allocations = stream, weakref.WeakSet[DeviceMemory]()
         self._slab: DeviceMemory | None = None
@@ -119,11 +120,11 @@ class ArrayAllocator:
 
     def new(self, size: int, dtype: DType, zeroed: bool) -> GpuArray:
         nbytes = size * dtype.itemsize
-        if nbytes > _LARGEST_IN_SLAB or SEPARATE_ALLOCATIONS:
+        if nbytes > self.slab_bytes * 3 // 8 or SEPARATE_ALLOCATIONS:
             memory = self._allocate(nbytes, zeroed)
             return GpuArray(self._stream, memory, memory.address, size, dtype)
-        if self._slab is None or self._used + _aligned(nbytes) > _SLAB:
-            self._slab, self._used = self._allocate(_SLAB, zeroed=True), 0
+        if self._slab is None or self._used + _aligned(nbytes) > self._slab.nbytes:
+            self._slab, self._used = self._allocate(self.slab_bytes, zeroed=True), 0
         address = self._slab.address + self._used
         self._used += _aligned(nbytes)
         return GpuArray(self._stream, self._slab, address, size, dtype)

@@ -35,6 +35,16 @@ class LinearOperator(ABC):
         self.queue, self.told_hermitian = queue, told_hermitian
         self._stored: dict[DType, Matrix] = {}
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        """Those that hold its entries, whatever their storage."""
+        return ()
+
+    @property
+    def is_finite(self) -> bool:
+        """As far as that can be known."""
+        return True
+
     def entries(self, needed_by: str, advice: str) -> SparseMatrix:
         raise ValueError(f"{needed_by} needs the entries of {self.name}, which is an operator: {advice}")
 
@@ -94,12 +104,20 @@ class MatrixOperator(LinearOperator):
     def has_positive_diagonal(self) -> bool:  # type: ignore[override]
         return bool(classify(self.matrix, tests_symmetry=False)[1].all())
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        pattern = self.matrix.pattern
+        return self.matrix.values, pattern.starts, pattern.columns, pattern.diagonal_at
+
+    @property
+    def is_finite(self) -> bool:
+        return self.matrix.first_non_finite is None
+
     def entries(self, needed_by: str, advice: str) -> SparseMatrix:
         return self.matrix
 
     def with_matrix(self, matrix: SparseMatrix, is_checked: bool = True) -> MatrixOperator:
         """Its successor. On the same pattern, that keeps the format."""
-        matrix.is_short_lived = True
         new = MatrixOperator(matrix, self.told_hermitian, self.name, self.space)
         new.is_checked = is_checked
         if matrix.pattern is self.matrix.pattern:

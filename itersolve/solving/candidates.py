@@ -40,6 +40,13 @@ class Candidate:
     preconditioner_name: str | None  # as the caller knows it
     gives_way_after: tuple[Status, ...] = ()  # the next candidate goes on from there
 
+    def can_use_that_of(self, other: "Candidate") -> bool:
+        """Whether the preconditioner that was set up for another suits this one's method."""
+        is_definite_enough = (
+            other.method._needs_definite_preconditioner or not self.method._needs_definite_preconditioner
+        )
+        return other.preconditioner is not None and is_definite_enough
+
     def set_up(self, A: LinearOperator, dtype: DType, old: SetUpPreconditioner | None = None) -> SetUpPreconditioner:
         """With an old one, it only refreshes that."""
         if self.preconditioner is None:

@@ -29,6 +29,7 @@ class Changes:
     ) -> LinearOperator:
         """Without `borrow`, updates may follow. Their kernels are loaded now, so that a time step compiles nothing."""
         on_gpu, is_sparse = queue.gpu is not None, not isinstance(given, Operator) and given.format != "dense"
+        queue.expect(rows_of(given) if isinstance(given, Operator) else given.stored_values)
         for_updates = () if borrow else update_kernels(is_sparse, on_gpu)
         if isinstance(given, Operator):
             queue.load(for_updates, dtype)
@@ -36,7 +37,7 @@ class Changes:
         queue.prepare(usual_kernels(not is_sparse, on_gpu) + for_updates, dtype)
         queue.load(for_updates, dtype)
         matrix, self._order = import_matrix(given, queue, dtype, borrow=borrow)
-        matrix.is_short_lived, self._takes_values = borrow, given.values_shape is not None
+        matrix.is_used_once, self._takes_values = borrow, given.values_shape is not None
         if checks_values:
             check_finite(matrix, "A")
         return MatrixOperator(matrix, hermitian)
@@ -77,7 +78,7 @@ class Changes:
         """With `systems`, the matrices of a batch, which may be in the caller's memory."""
         assert self._order is not None and isinstance(old, MatrixOperator)
         matrix = self._order.matrix(values, old.dtype, systems or 1, borrow=systems is not None)
-        is_checked = systems is None and (old.queue.gpu is None or not isinstance(values, DeviceArray))
+        is_checked = systems is None and not isinstance(values, DeviceArray)
         return old.with_matrix(self._on_stored_pattern(old, matrix), is_checked)
 
     def _on_stored_pattern(self, old: MatrixOperator, matrix: SparseMatrix) -> SparseMatrix:

@@ -45,11 +45,18 @@ def bound_plan(
 
 class CompiledSolve:
     def __init__(
-        self, A: LinearOperator, nullspace: Nullspace | None, candidate: Candidate, precision: Precision, target: Target
+        self,
+        A: LinearOperator,
+        nullspace: Nullspace | None,
+        candidate: Candidate,
+        precision: Precision,
+        target: Target,
+        kept: SetUpPreconditioner | None = None,
     ) -> None:
+        """`kept` is a preconditioner that is set up already."""
         self.candidate, self.precision, self._nullspace, self._target = candidate, precision, nullspace, target
         self.dtype = precision.working
-        self.A, self.M, plan, bindings, order = self._bound(A, candidate.set_up(A, self.dtype))
+        self.A, self.M, plan, bindings, order = self._bound(A, kept or candidate.set_up(A, self.dtype))
         self.engine = target.engine(plan, bindings, order, A.queue)
 
     def _bound(self, A: LinearOperator, M: SetUpPreconditioner) -> BoundPlan:
@@ -130,4 +137,4 @@ class CompiledSolve:
             + f" ({self.M.description})" * bool(self.M.description),
             f"matrix: {self.A.stored(self.dtype)}, {self.engine.plan.dtype}",
         ]
-        return explain(self.engine, heading, iteration="step")
+        return explain(self.engine, heading, "step", self.A.arrays)

@@ -9,8 +9,9 @@ import numpy as np
 
 from itersolve.gpu.arrays import Vector
 from itersolve.gpu.libraries import dtype_held
+from itersolve.methods.bicgstab import BiCGSTAB
 from itersolve.methods.method import Method
-from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
+from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.preconditioner import Preconditioner
 from itersolve.solving.candidates import Candidate, choose
@@ -57,7 +58,10 @@ class FallbackChain:
     def compiled(self, number: int, precision: Precision) -> CompiledSolve:
         if (number, precision) not in self._compiled:
             with relaying_interrupts(), self.clock.running():
-                compiled = CompiledSolve(self.A, self.nullspace, self.candidates[number], precision, self.target)
+                candidate = self.candidates[number]
+                if not self.can_set_up(self.A):  # any method will report the values
+                    candidate = replace(candidate, method=BiCGSTAB(), preconditioner=None)
+                compiled = CompiledSolve(self.A, self.nullspace, candidate, precision, self.target)
                 self._compiled[number, precision] = compiled
         self.latest = self._compiled[number, precision]
         return self.latest
@@ -85,8 +89,11 @@ class FallbackChain:
         else:  # the next solve reports the values, with the preconditioner that there is
             candidates, first, policy = self.candidates, self.compiled(0, precision), "keep"
         with self.clock.running():
-            if first is None or first.candidate != candidates[0]:
-                first, change = CompiledSolve(A, self.nullspace, candidates[0], precision, self.target), None
+            if first is None or (first.candidate != candidates[0] and self.can_set_up(A)):
+                kept = (
+                    first.M if first and policy == "keep" and candidates[0].can_use_that_of(first.candidate) else None
+                )
+                first, change = CompiledSolve(A, self.nullspace, candidates[0], precision, self.target, kept), None
             else:
                 change = first.prepare(A, policy)
             with uninterrupted():
@@ -97,11 +104,8 @@ class FallbackChain:
                 self.A, self.candidates = A, candidates
 
     def can_set_up(self, A: LinearOperator) -> bool:
-        """Values from the device may not be finite, which only some preconditioners can bear."""
-        if A.is_checked or self.candidates_take_any_values:
-            return True
-        assert isinstance(A, MatrixOperator)
-        return A.matrix.first_non_finite is None
+        """New values may not be finite, or may have overflowed in rounding. Only some preconditioners can bear that."""
+        return self.candidates_take_any_values or A.is_finite
 
     @property
     def candidates_take_any_values(self) -> bool:

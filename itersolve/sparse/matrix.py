@@ -28,7 +28,7 @@ class SparseMatrix:
     pattern: Pattern
     values: Array
     systems: int = 1
-    is_short_lived: bool = False  # it serves one solve or one time step, so a slow choice of storage may not pay
+    is_used_once: bool = False  # so a slow choice of storage may not pay
 
     def __post_init__(self) -> None:
         self.stacked(self.values)

@@ -28,8 +28,6 @@ def test_arrays_never_overlap_and_zeros_are_zeros(slabs):
 @pytest.mark.parametrize("storage", ["table", "csr"])
 def test_updates_hold_a_bounded_number_of_slabs(simulated, monkeypatch, storage):
     monkeypatch.setattr(memory, "SEPARATE_ALLOCATIONS", False)
-    monkeypatch.setattr(memory, "_SLAB", 16_384)
-    monkeypatch.setattr(memory, "_LARGEST_IN_SLAB", 16_384)
     (A, b), held = system(storage), []
     with itersolve.Solver(A, device="cuda", rtol=1e-3) as solver:
         for step in range(1, 41):

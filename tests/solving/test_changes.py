@@ -185,3 +185,29 @@ def test_the_callers_host_arrays_are_neither_changed_nor_kept(device, storage):
 @pytest.mark.parametrize("storage", ["csr", "dense", "unsorted coo"])
 def test_the_callers_device_arrays_are_neither_changed_nor_kept(to_device, storage):
     lend_and_spoil(Lender(to_device), storage, "cuda")
+
+
+@pytest.mark.parametrize("M", ["block_jacobi", "chebyshev", "amg"])
+def test_values_that_overflow_are_left_for_the_solve_to_report_in_any_type(uncompiled, M):
+    A, b = line(12, 9.0).astype(np.float32), random_vector(12, np.float32)
+    with itersolve.Solver(A, M=M, rtol=RTOL, warn=False, device="cpu") as solver:
+        solver.update(values=A.data.astype(float) * 1e300)
+        assert solver.solve(b).status is solver.solve(b + 0j).status is itersolve.Status.NON_FINITE
+        solver.update(values=np.full(A.nnz, 1e300))
+        solver.update(values=2 * A.data, M="keep")
+        assert solver.solve(b + 0j).iterations <= 4
+        assert_solves(solver, 2 * A, b)
+
+
+def test_a_kept_preconditioner_outlasts_a_change_of_method(uncompiled):
+    A, b = line(12, 9.0), random_vector(12)
+    with itersolve.Solver(A, M="jacobi", rtol=RTOL, device="cpu") as solver:
+        (changed := A.copy()).data[0] = 0
+        solver.update(changed, M="keep")
+        assert_solves(solver, changed, b)
+
+
+def test_explain_counts_the_matrix_that_is_kept_beside_its_diagonals():
+    A = line(1000, 9.0)
+    with itersolve.Solver(A, device="cpu") as solver:
+        assert f", {12 * A.nnz + 4 * 1001 + 4 * 1000:,} bytes kept for updates" in solver.explain()

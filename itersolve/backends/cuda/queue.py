@@ -95,6 +95,10 @@ class GpuQueue(Queue):
             for kernel in kernels:
                 _load(self.gpu, kernel, kernel.usual_types(values))
 
+    def expect(self, entries: int) -> None:
+        # A small solve fits in one slab. Beside a large matrix, the arrays of multigrid's coarse levels count as small.
+        self.allocator.slab_bytes = max(32 << 10, min(64 * entries, 512 << 10), min(2 * entries, 8 << 20))
+
     def follow(self, vectors: Sequence[Vector], stream: int | None = None) -> None:
         arrays = [vector for vector in vectors if isinstance(vector, DeviceArray)]
         with self._context:
