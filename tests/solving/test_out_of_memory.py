@@ -13,6 +13,7 @@ import itersolve
 from itersolve import Loop, Param
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.device import get_device
+from itersolve.gpu.stream import spare_streams
 from itersolve.methods import GMRES
 from tests import user_kernels as kernels
 from tests.judge import check, line, random_vector
@@ -75,6 +76,8 @@ def test_a_failed_set_up_names_all_that_it_needs(pooled):
     A = line(2000)
     with itersolve.Solver(A, **OPTIONS):
         whole = sum(map(len, pooled.allocations.values()))
+    while spare := spare_streams[get_device(0)]:  # the simulator frees only once something waits for the stream
+        spare.pop().close()
     pooled.capacity = whole - 6 * 8 * 2000  # six vectors short
     with pytest.raises(MemoryError) as raised:
         itersolve.Solver(A, **OPTIONS)
