@@ -166,6 +166,7 @@ def main():
     modes = [part for mode in arguments.modes or MODES for part in (ONE_BLOCK_WORK if mode == "persistent" else [mode])]
     if arguments.fill_cache:
         return fill_cache(modes, arguments.cases)
+    grid.LIGHT_WORK = 0  # so that even a small system's rows are shared out by their entries
     memory.SEPARATE_ALLOCATIONS = True  # or a read past one vector's end would land in the next, unnoticed
     for mode in modes:
         started, cases = time.perf_counter(), [case for case in arguments.cases if applies(case, mode)]

@@ -8,10 +8,12 @@ import itersolve
 from itersolve import gallery
 from itersolve.backends.cuda import choice
 from itersolve.backends.cuda.persistent import engine, grid
+from itersolve.compiler import plan_cache
 from itersolve.gpu.device import get_device
 from itersolve.methods import GMRES
 from itersolve.sparse.formats import long_rows
 from itersolve.support import cache
+from itersolve.support.recent import Recent
 from tests.compiler.test_random_programs import agrees_with_numpy
 from tests.judge import attempt, check, line, random_vector, solved
 from tests.methods.test_conformance import HALF_SAMPLE, preconditioner, system
@@ -134,6 +136,7 @@ def test_too_many_sums_or_a_long_basis_take_a_graph(cooperative, monkeypatch):
 
     assert mode(method=GMRES(65)) == "conditional"
     monkeypatch.setattr(engine, "_MOST_STATIC_BYTES", 100)
+    monkeypatch.setattr(plan_cache, "plans", Recent(1))  # a plan remembers whether it fits
     assert mode(method="cg") == "conditional"
     with pytest.raises(ValueError, match="more sums than fit in shared memory"):
         mode(method="cg", mode="persistent")

@@ -52,6 +52,11 @@ def test_rows_that_are_alike_are_shared_out_evenly():
     assert chosen.blocks == 132 and not chosen.uneven
 
 
+def test_so_are_uneven_rows_that_leave_threads_to_spare():
+    chosen, _ = grid_on_an_h100(lopsided(3000, 60, 0))
+    assert chosen.blocks > 1 and not chosen.uneven
+
+
 @pytest.mark.parametrize(
     "method", ["cg", *(pytest.param(name, marks=pytest.mark.slow) for name in ("bicgstab", "gmres"))]
 )

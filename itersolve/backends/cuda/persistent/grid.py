@@ -18,6 +18,9 @@ BUSY_THREADS = 256  # in a block, before another is added
 MOST_THREADS = 512  # more would leave each too few registers
 ROWS_PER_SECTOR = 4  # so that no two blocks write to one 32-byte sector
 IMBALANCE = 1.25  # the busiest block's work over the mean, above which the rows are shared out by their entries
+LIGHT_WORK = (
+    8  # per thread. Up to this, spare lanes take a block's long rows sooner than sharing them out does
+)
 _LEAST_ROW_WORK = 5  # as a 2-D stencil: diagonals and row functions give 1 as their rows' length, whatever it is
 _ROW_COST = 3  # of a row's vectors, in entries
 
@@ -87,7 +90,8 @@ def _balance(grid: Grid, iteration: list[Stage], bindings: Bindings) -> None:
     for space, matrix in heaviest.items():
         bounds = grid.bounds(space, bindings)
         work = _entries(matrix, bounds) + _ROW_COST * np.diff(bounds)
-        if matrix.entries_before(bounds) is not None and work.max() > IMBALANCE * work[work > 0].mean():
+        is_lopsided = work.max() > max(IMBALANCE * work[work > 0].mean(), LIGHT_WORK * grid.threads)
+        if is_lopsided and matrix.entries_before(bounds) is not None:
             bounds = matrix.rows_of_equal_work(grid.blocks, _ROW_COST)
             grid.uneven[space] = np.append(bounds[:-1] // ROWS_PER_SECTOR * ROWS_PER_SECTOR, bounds[-1])
 
