@@ -114,15 +114,10 @@ class Batch:
         )
         if (kernel := batch_kernel(plan, bindings, queue.gpu, settle)) is None:
             return
-        words = np.zeros((self._count, plan.words), np.int64)
-
-        def scalars(name: str) -> NDArray[np.int64] | NDArray[np.float64]:
-            _, kind, word = plan.scalars[name]
-            return (words.view(REAL) if kind == REAL else words)[:, word]
-
+        words = np.zeros(plan.words, np.int64)
         for name, value in (request.limits | {"pause_at": NEVER}).items():
-            scalars(name)[:] = value
-        words[systems, PHASE_WORD] = plan.phase("check")
+            words.view(plan.scalars[name].dtype)[plan.scalars[name].word] = value
+        words[PHASE_WORD] = plan.phase("check")
         with queue.gpu.context, ExitStack() as held:
             nbytes = self._count * chain.A.rows * dtype.itemsize
             in_place = request.x if isinstance(request.x, DeviceArray) and request.x.dtype == dtype else None
@@ -132,12 +127,12 @@ class Batch:
             elif request.x0 is not in_place:
                 copy_in(stream, x, dtype, request.x0)
             b = compact_view(stream, request.b, held, dtype).address
-            run_batch(kernel, bindings, queue, words, (b, x), self._cancellation)
+            outcomes = run_batch(kernel, bindings, queue, systems, words, (b, x), self._cancellation)
             if in_place is None:
                 read_into(stream, x, dtype, request.x)
-        codes, iterations, residual = (scalars(name)[systems] for name in ("status", "iterations", "residual"))
+        (codes, iterations), (residual, first_residuals) = outcomes[:2], outcomes[2:].view(REAL)
         self._codes[systems], self._iterations[systems], self._residual[systems] = codes, iterations, residual
-        self.first_residuals[systems] = scalars("first_norm")[systems]
+        self.first_residuals[systems] = first_residuals
         gives_way = np.isin(codes, [status.value for status in candidate.gives_way_after])
         self._is_left[systems] = gives_way & (iterations < request.limits["maxiter"]) & np.isfinite(residual)
         self._request = replace(request, x0=request.x)

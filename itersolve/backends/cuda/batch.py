@@ -28,6 +28,7 @@ from itersolve.support.handles import Cancellation
 MOST_ROWS = 16_384  # beyond this, one system is better spread over the card
 _MOST_STAGES = 32  # every one is compiled into the same kernel
 _BLOCKS_PER_SM = 4
+OUTCOME = ("status", "iterations", "residual", "first_norm")  # the scalars that the host gets of each system
 
 
 class BlockWriter(CudaWriter):
@@ -50,9 +51,9 @@ class BlockWriter(CudaWriter):
 
 
 class BatchKernel(Emitted):
-    """Each system has its own scalars, `b` and solution, and its own part of each array in `stacked`.
+    """Each system has its own `b` and solution, and its own part of each array in `stacked`.
 
-    The other vectors belong to the block. `settle` ends row `i` of a system.
+    The scalars and the other vectors belong to the block. `settle` ends row `i` of a system.
     """
 
     def __init__(self, plan: Plan, shape: Shape, stacked: frozenset[int], settle: Sequence[str]) -> None:
@@ -66,7 +67,7 @@ class BatchKernel(Emitted):
         text = self._write_kernel(plan, writers, stacked, settle)
         types: tuple[ParameterType, ...] = (
             INT,
-            Pointer(INT),
+            *[Pointer(INT)] * 4,
             *(Pointer(dtype) for _, dtype in self.pointers),
             *[INT] * len(self.numbers),
         )
@@ -86,7 +87,7 @@ class BatchKernel(Emitted):
 
     def _offset(self, source: Source, plan: Plan, stacked: frozenset[int]) -> str:
         if source == "scalars":
-            return f"system * {plan.words}"
+            return f"int64(cuda.blockIdx.x) * {plan.words}"
         if isinstance(source, Copy):
             return (
                 f"{'system' if source in self.own else 'int64(cuda.blockIdx.x)'} * {self._number(source.buffer.space)}"
@@ -106,12 +107,17 @@ class BatchKernel(Emitted):
             ]
         named = {name: self.pointers[Copy(plan.vectors[name], 0), plan.dtype] for name in ("solution", "best")}
         named["integers"] = self.pointers["scalars", INT]
+        outcome = enumerate(plan.scalars[name].word for name in OUTCOME)
         system = [
+            "system = chosen[number]",
             *(
                 f"{m} = shift(all_{m}, {self._offset(source, plan, stacked)})"
                 for (source, _), m in self.pointers.items()
             ),
             *(f"{name} = {value}" for name, value in named.items()),
+            f"for word in range(cuda.threadIdx.x, {plan.words}, {self.block}):",
+            "    integers[word] = first_words[word]",
+            "cuda.syncthreads()",
             "sections = 0",
             f"while integers[{PHASE_WORD}] != 0:",
             *indent(calls),
@@ -120,11 +126,13 @@ class BatchKernel(Emitted):
             "        return",
             f"for i in range(cuda.threadIdx.x, {self._number(plan.vectors['b'].space)}, {self.block}):",
             *indent(settle),
+            "if cuda.threadIdx.x == 0:",
+            *(f"    outcomes[{k} * systems + number] = integers[{word}]" for k, word in outcome),
             "cuda.syncthreads()",
         ]
         parameters = [*(f"all_{m}" for m in self.pointers.values()), *(f"size{k}" for k in range(len(self.numbers)))]
-        kernel = [f"def solve_many(systems, cancel, {', '.join(parameters)}):"]
-        kernel += indent(["for system in range(cuda.blockIdx.x, systems, cuda.gridDim.x):", *indent(system)])
+        kernel = [f"def solve_many(systems, chosen, first_words, outcomes, cancel, {', '.join(parameters)}):"]
+        kernel += indent(["for number in range(cuda.blockIdx.x, systems, cuda.gridDim.x):", *indent(system)])
         return "\n".join([*functions, *kernel, ""])
 
 
@@ -148,22 +156,24 @@ def run_batch(
     batch: BatchKernel,
     bindings: Bindings,
     queue: GpuQueue,
+    chosen: NDArray[np.intp],
     words: NDArray[np.int64],
     own: tuple[int, int],
     cancellation: Cancellation,
-) -> None:
-    """`words` has a row of scalars for each system, which it leaves as they end. `own` is where B and X are."""
-    stream, systems = queue.stream, len(words)
+) -> NDArray[np.int64]:
+    """Solves the chosen systems from these scalars, and returns a row for each of `OUTCOME`. B and X are at `own`."""
+    stream, systems = queue.stream, len(chosen)
+    given, outcomes = [queue.take(array, INT) for array in (chosen, words)], queue.empty(len(OUTCOME) * systems, INT)
     kernel = load(queue.gpu, batch.source, bindings.function(batch.callees[0]) if batch.callees else None)
     grid = min(systems, kernel.resident_blocks(batch.block))
     sizes: dict[Source, int] = {c: grid * c.buffer.nbytes(bindings) for c in batch.copies if c not in batch.own}
     queue.follow([array for array in map(bindings.array, batch.arrays) if isinstance(array, DeviceArray)])
     with ExitStack() as held:
-        addresses = place_in_memory(queue, sizes | {"scalars": words.nbytes}, batch, bindings, held)
+        addresses = place_in_memory(queue, sizes | {"scalars": grid * words.nbytes}, batch, bindings, held)
         addresses.update(zip(batch.own, own, strict=True))
-        stream.upload(addresses["scalars"], words)
         cancel = held.enter_context(MappedWords(queue.gpu, 1))
-        arguments = [systems, cancel.address, *(addresses[source] for source, _ in batch.pointers)]
+        arguments = [systems, *(array.address for array in (*given, outcomes)), cancel.address]
+        arguments += [addresses[source] for source, _ in batch.pointers]
         arguments += [_value_of(source, bindings) for source in batch.numbers]
         try:
             cancellation.reach(lambda: cancel.words.fill(1))
@@ -176,8 +186,7 @@ def run_batch(
         finally:
             cancellation.reach(None)
         cancellation.check()
-        stream.download(words, addresses["scalars"])
-        stream.wait("reading a batch's outcomes")
+    return queue.read(outcomes).reshape(len(OUTCOME), systems)
 
 
 def _value_of(source: Source, bindings: Bindings) -> int:

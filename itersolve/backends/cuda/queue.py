@@ -50,7 +50,7 @@ class GpuQueue(Queue):
     def zeros(self, size: int, dtype: DType) -> GpuArray:
         return self.allocator.new(size, dtype, zeroed=True)
 
-    def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:
+    def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> GpuArray:
         size = prod(given.shape)
         if isinstance(given, DeviceArray) and given.device_index not in (None, self.gpu.index):
             given = to_host(given)
