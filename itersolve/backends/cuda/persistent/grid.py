@@ -18,9 +18,8 @@ BUSY_THREADS = 256  # in a block, before another is added
 MOST_THREADS = 512  # more would leave each too few registers
 ROWS_PER_SECTOR = 4  # so that no two blocks write to one 32-byte sector
 IMBALANCE = 1.25  # the busiest block's work over the mean, above which the rows are shared out by their entries
-LIGHT_WORK = (
-    8  # per thread. Up to this, spare lanes take a block's long rows sooner than sharing them out does
-)
+# Up to so much work per thread, spare lanes take a block's long rows sooner than sharing them out does.
+LIGHT_WORK = 8
 _LEAST_ROW_WORK = 5  # as a 2-D stencil: diagonals and row functions give 1 as their rows' length, whatever it is
 _ROW_COST = 3  # of a row's vectors, in entries
 
