@@ -304,7 +304,11 @@ class SimulatedDriver:
         if kernel.function.__name__ == "persistent":
             shape = grid[0], block[0], shared_bytes
             return lambda: self.simulator.launch_together(kernel.function, *shape, args(), self._allocation)
-        if "atomic_add" in kernel.function.__globals__:
+        names = kernel.function.__globals__
+        body = names.get(kernel.function.__name__.removesuffix("_kernel"))
+        if "atomic_add" in names and "barrier" in body.__code__.co_names:
+            return lambda: self.simulator.launch(kernel.function, grid, block, shared_bytes, args())
+        if "atomic_add" in names:
             return lambda: self.simulator.launch_in_turn(kernel.function, grid[0], block[0], args())
         if kernel.threads:
             return lambda: self.simulator.launch(kernel.function, grid, block, shared_bytes, args())

@@ -174,7 +174,7 @@ class Simulator(TeamPrimitives):
     _one_at_a_time = threading.Lock()
 
     def launch_in_turn(self, function, blocks, threads, args):
-        """For set-up kernels, which have no barriers: their threads run one after another, in a shuffled order."""
+        """For set-up kernels that have no barriers: their threads run one after another, in a shuffled order."""
         places = list(np.ndindex(blocks, threads))
         self._random.shuffle(places)
         with self._one_at_a_time, np.errstate(all="ignore"):

@@ -14,7 +14,7 @@ from types import FunctionType
 
 from itersolve.backends import primitives
 from itersolve.gpu.memory import Array
-from itersolve.support.dtypes import BYTE, INDEX, INT, DType, real_part
+from itersolve.support.dtypes import BYTE, INDEX, INT, DType, real_part, single
 
 Types = tuple[DType | None, ...]  # of the arrays' entries, with None for an integer
 Argument = int | Array
@@ -25,6 +25,7 @@ class SetUpKernel:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function, self.name = function, function.__name__
+        self.has_barriers = "barrier" in function.__code__.co_names
 
     @cached_property
     def text(self) -> str:
@@ -36,7 +37,7 @@ class SetUpKernel:
     def usual_types(self, values: DType) -> Types:
         """For a matrix of that type."""
         known = {"int": None, "Bytes": BYTE, "Indices": INDEX, "Words": INT, "Values": values}
-        known["Reals"] = real_part(values)
+        known["Reals"], known["Singles"] = real_part(values), single(values)
         names = list(inspect.get_annotations(self.function).values())[3:-1]
         return tuple(known[name] for name in names)
 

@@ -26,6 +26,7 @@ Indices = Pointer[int]  # unsigned, of 32 bits
 Words = Pointer[int]  # signed, of 64 bits
 Values = Pointer[complex]  # of the matrix's type
 Reals = Pointer[float]  # of its precision
+Singles = Pointer[complex]  # of its family, in single precision
 
 
 def signed(value: int) -> int:
@@ -44,7 +45,7 @@ def atomic_max(array: Words, index: int, value: int) -> None:
     array[index] = max(array[index], value)
 
 
-def claim(array: Words, index: int, value: int) -> int:
+def claim(array: Pointer[int], index: int, value: int) -> int:
     """Atomically stores the value if the entry is zero. Returns the old entry."""
     old = array[index]
     array[index] = old or value
@@ -66,3 +67,7 @@ def scramble(bits: int) -> int:
     for constant in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
         unsigned = (unsigned ^ unsigned >> 31) * constant % 2**64
     return ((unsigned ^ unsigned >> 31) + 2**63) % 2**64 - 2**63
+
+
+def barrier() -> None:
+    """Waits for all other calls of the kernel, and then sees what they wrote. Such a kernel gets one block of threads."""

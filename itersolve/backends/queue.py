@@ -1,7 +1,7 @@
 """Where a solver's arrays live, and its set-up kernels run in order."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from itersolve.backends.kernel import Argument, SetUpKernel
 from itersolve.gpu.arrays import Vector
@@ -34,11 +34,17 @@ class Queue(ABC):
         """Itself, or a copy if it is borrowed."""
 
     @abstractmethod
-    def read(self, array: Array) -> HostArray:
-        """Waits for it. The result may be the array itself."""
+    def read(self, array: Array, count: int | None = None) -> HostArray:
+        """Waits for it, or for its first entries. The result may be the array itself."""
+
+    def run(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> None:
+        """`work` is roughly the entries that each item goes through."""
+        if items:
+            self.bound(kernel, items, *arguments, work=work)()
 
     @abstractmethod
-    def run(self, kernel: SetUpKernel, items: int, *arguments: Argument) -> None: ...
+    def bound(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> Callable[[], None]:
+        """A function that runs it, sooner than `run` does. The caller keeps the arrays alive."""
 
     @abstractmethod
     def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:

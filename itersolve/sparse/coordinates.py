@@ -1,7 +1,6 @@
 """Puts entries that come in any order, and perhaps more than once, into compressed rows.
 
-Entries take their places in their rows by atomic counters, in no fixed order. Each row is then sorted by column and
-original position, so the result, and the order in which duplicates are summed, is always the same.
+Duplicates are summed in the order in which they were given.
 """
 
 from __future__ import annotations
@@ -19,10 +18,9 @@ from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.pattern import Pattern, survey
 from itersolve.sparse.scan import exclusive_scan
 from itersolve.sparse.search import row_of, system_of
+from itersolve.sparse.sorting import POSITION_MASK, sorted_rows
 from itersolve.support.dtypes import INDEX, INT, DType
 
-MALFORMED, LONGEST = range(2)
-POSITION_MASK = 2**32 - 1  # a key is a column above an original position
 
 
 @dataclass(eq=False)
@@ -47,23 +45,14 @@ class ValueOrder:
 def sort_coordinates(
     queue: Queue, shape: tuple[int, int], coordinates: list[Array], may_be_padded: bool
 ) -> ValueOrder | None:
-    """None if an index is out of range, unless that marks padding.
-
-    It empties the list of rows and columns, so that their memory is free for the sort.
-    """
-    (row, column), rows, given = coordinates, shape[0], coordinates[0].size
-    starts, report = queue.zeros(rows + 1, INDEX), queue.report(2)
-    queue.run(count_rows, given, row, column, *shape, int(may_be_padded), starts, report)
-    malformed, longest = queue.read(report).tolist()
-    if malformed:
+    """The arguments, and None, are as for `sorted_rows`."""
+    rows, given = shape[0], coordinates[0].size
+    if (found := sorted_rows(queue, shape, coordinates, may_be_padded)) is None:
         return None
-    keys = queue.empty(exclusive_scan(queue, starts), INT)
-    queue.run(scatter_to_rows, given, row, column, *shape, queue.take(starts, INDEX), keys)
-    del row, column, coordinates[:]
-    keys = _sorted_within_rows(queue, starts, keys, longest)
+    starts, keys, _ = found
     places = queue.zeros(keys.size + 1, INDEX)
     queue.run(mark_new_entries, keys.size, starts, rows, keys, places)
-    entries = exclusive_scan(queue, places)
+    entries = exclusive_scan(queue, places).total
     order, columns = queue.empty(keys.size, INDEX), queue.empty(entries, INDEX)
     firsts = queue.empty(entries + 1, INDEX) if entries < keys.size else None
     queue.run(
@@ -79,14 +68,6 @@ def sort_coordinates(
     )
     queue.run(renumber, rows + 1, starts, places)
     return ValueOrder(survey(queue, shape, starts, columns).pattern, (given,), order, firsts)
-
-
-def _sorted_within_rows(queue: Queue, starts: Array, keys: Array, longest: int) -> Array:
-    merged, run = queue.empty(keys.size, INT), 1
-    while run < longest:
-        queue.run(merge_runs, keys.size, starts, starts.size - 1, run, keys, merged)
-        keys, merged, run = merged, keys, 2 * run
-    return keys
 
 
 def expanded(queue: Queue, starts: Array, stored: int) -> Array:
@@ -112,59 +93,6 @@ def coordinates_of_diagonals(queue: Queue, offsets: Array, length: int, rows: in
     coordinates = [queue.empty(offsets.size * length, INDEX) for _ in range(2)]
     queue.run(locate_diagonals, offsets.size * length, offsets, length, rows, *coordinates)
     return coordinates
-
-
-@SetUpKernel
-def count_rows(
-    first: int,
-    end: int,
-    step: int,
-    row: Indices,
-    column: Indices,
-    rows: int,
-    width: int,
-    may_be_padded: int,
-    counts: Indices,
-    report: Words,
-) -> None:
-    longest = 0
-    for k in range(first, end, step):
-        if row[k] < rows and column[k] < width:
-            longest = max(longest, signed(atomic_add(counts, row[k], 1)) + 1)
-        elif not may_be_padded or row[k] > MAX_ROWS or column[k] > MAX_ROWS:  # the second two were negative
-            report[MALFORMED] = 1
-    if longest > report[LONGEST]:
-        atomic_max(report, LONGEST, longest)
-
-
-@SetUpKernel
-def scatter_to_rows(
-    first: int, end: int, step: int, row: Indices, column: Indices, rows: int, width: int, free: Indices, keys: Words
-) -> None:
-    for k in range(first, end, step):
-        if row[k] < rows and column[k] < width:
-            keys[atomic_add(free, row[k], 1)] = signed(column[k]) << 32 | k
-
-
-@SetUpKernel
-def merge_runs(
-    first: int, end: int, step: int, starts: Indices, rows: int, run: int, keys: Words, merged: Words
-) -> None:
-    """Each key finds its place among those of the neighbouring sorted run, so a long row takes many threads."""
-    row = 0
-    for k in range(first, end, step):
-        row = row_of(starts, rows, k, row)
-        start, stop = signed(starts[row]), signed(starts[row + 1])
-        own = (k - start) & -run
-        other = min(start + (own ^ run), stop)
-        low, high = other, min(other + run, stop)
-        while low < high:
-            middle = (low + high) >> 1
-            if keys[middle] < keys[k]:
-                low = middle + 1
-            else:
-                high = middle
-        merged[k - (own & run) + low - other] = keys[k]
 
 
 @SetUpKernel

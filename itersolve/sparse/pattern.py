@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar, cast
 
@@ -41,12 +41,23 @@ class Pattern:
     width: int = 0  # of a dense matrix, whose arrays are empty
     offsets: NDArray[np.int64] | None = None  # of the cyclic diagonals that hold all entries, if they are few
     is_symmetric: bool = False  # if it is known to be
-    _derived: dict[type, object] = field(default_factory=dict)
+    blocksize: int = 1  # of the BSR matrix that it came from
+    _derived: dict[Hashable, object] = field(default_factory=dict)
 
     @classmethod
     def dense(cls, queue: Queue, shape: tuple[int, int]) -> Pattern:
         unread = queue.empty(0, INDEX)
         return cls(queue, shape, shape[0] * shape[1], shape[1], unread, unread, unread, max(shape[1], 1))
+
+    @classmethod
+    def made(cls, queue: Queue, shape: tuple[int, int], starts: Array, columns: Array, longest_row: int) -> Pattern:
+        """Of the library's own making, so it needs no survey. It does not know its diagonal."""
+        return cls(queue, shape, columns.size, longest_row, starts, columns, queue.empty(0, INDEX))
+
+    @property
+    def mean_row(self) -> int:
+        """Rounded up."""
+        return max(1, -(-self.entries // max(self.shape[0], 1)))
 
     @property
     def is_dense(self) -> bool:
@@ -57,7 +68,7 @@ class Pattern:
         """As `search.locate` takes them."""
         return self.starts, self.columns, self.width
 
-    def derived(self, kind: type[T], make: Callable[[], T]) -> T:
+    def derived(self, kind: Hashable, make: Callable[[], T]) -> T:
         """What a format works out from the pattern alone, and keeps for the next values."""
         if kind not in self._derived:
             self._derived[kind] = make()

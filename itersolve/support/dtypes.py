@@ -18,6 +18,11 @@ def widest(dtype: DType) -> DType:
     return {"b": BOOL, "i": INT, "u": INT, "f": REAL, "c": COMPLEX}[dtype.kind]
 
 
+def single(dtype: DType) -> DType:
+    """The floating-point type of the same family in single precision."""
+    return np.dtype(np.complex64 if dtype.kind == "c" else np.float32)
+
+
 def real_part(dtype: DType) -> DType:
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 

@@ -24,8 +24,8 @@ _BYTES_PER_ITEM = 16  # roughly, so that Python gets to see Ctrl-C often enough
 
 _HEADING = """\
 from __future__ import annotations
-from itersolve.backends.cpu.intrinsics import SET_UP
-globals().update(SET_UP, signed=int64)
+from itersolve.backends.cpu.intrinsics import SET_UP, jit
+globals().update(SET_UP, signed=int64, barrier=jit(lambda: None))
 """
 
 
@@ -46,20 +46,23 @@ class CpuQueue(Queue):
     def own(self, array: Array) -> Array:
         return array if on_host(array).flags.owndata else on_host(array).copy()
 
-    def read(self, array: Array) -> HostArray:
-        return on_host(array)
+    def read(self, array: Array, count: int | None = None) -> HostArray:
+        return on_host(array)[:count]
 
-    def run(self, kernel: SetUpKernel, items: int, *arguments: Argument) -> None:
-        if not items:
-            return
+    def bound(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> Callable[[], None]:
         function = _load(kernel, types_of(arguments))
+        each = items if kernel.has_barriers else max(1, CHUNK_ITEMS // max(work, 1))
         words = [address_of(given) if isinstance(given, np.ndarray) else given for given in arguments]
-        table = np.array([items, CHUNK_ITEMS, *words], INT)
-        if (chunks := -(-items // CHUNK_ITEMS)) == 1:
-            _with_chunk(function)(address_of(table), 0)
-        else:
-            job = Job(function, table, chunks, _BYTES_PER_ITEM * items, min(thread_limit(), chunks))
-            RoundTable([[job]], np.ones(1, INT)).run_job(job, Cancellation())
+        table = np.array([items, each, *words], INT)
+        if (chunks := -(-items // each)) == 1:
+            return lambda: _with_chunk(function)(address_of(table), 0)
+        job = Job(function, table, chunks, _BYTES_PER_ITEM * items * work, min(self.threads, chunks))
+        rounds = RoundTable([[job]], np.ones(1, INT))
+        return lambda: rounds.run_job(job, Cancellation())
+
+    @property
+    def threads(self) -> int:
+        return thread_limit()
 
     def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         _prepare(kernels, values)

@@ -1,6 +1,6 @@
 """Set-up on a GPU, on the stream that the solver's kernels run on too."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from math import inf, prod, sqrt
 from operator import index
@@ -23,12 +23,14 @@ from itersolve.gpu.transfer import copy_in, copy_view, to_host
 from itersolve.support.dtypes import INT, DType, HostArray
 from itersolve.support.interrupts import uninterrupted
 
-_BLOCK = 256
+_BLOCK, _LONE_BLOCK = 256, 1024
 _MOST_ITEMS_PER_THREAD = 16  # they share the search for their first row
 
 
 def _build(target: Any) -> dict[str, Any]:
-    own = {"cuda": target.cuda, "jit": target.jit, "signed": np.int64, "inf": inf, "sqrt": sqrt}
+    cuda = target.cuda
+    own = {"cuda": cuda, "jit": target.jit, "signed": np.int64, "inf": inf, "sqrt": sqrt}
+    own["barrier"] = target.jit(lambda: cuda.syncthreads())
     return own | dict(target.SET_UP)
 
 
@@ -73,27 +75,29 @@ class GpuQueue(Queue):
     def own(self, array: Array) -> Array:
         return array if isinstance(array, GpuArray) and array.can_move else self.take(array, array.dtype)
 
-    def read(self, array: Array) -> HostArray:
-        return array.read() if isinstance(array, GpuArray) else array
+    def read(self, array: Array, count: int | None = None) -> HostArray:
+        return array.read(count) if isinstance(array, GpuArray) else array[:count]
 
-    def run(self, kernel: SetUpKernel, items: int, *arguments: Argument) -> None:
-        if not items:
-            return
-        gpu, block = self.gpu, min(_BLOCK, self.gpu.largest_block)
-        each = max(1, min(items // gpu.resident_threads, _MOST_ITEMS_PER_THREAD))
+    def bound(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> Callable[[], None]:
+        gpu, block = self.gpu, min(_LONE_BLOCK if kernel.has_barriers else _BLOCK, self.gpu.largest_block)
+        each = max(1, min(items // gpu.resident_threads, _MOST_ITEMS_PER_THREAD // max(work, 1)))
         words = [items, each * gpu.warp_size]
         words += [given.address if isinstance(given, GpuArray) else index(given) for given in arguments]
-        with self._context:
-            loaded = _load(gpu, kernel, types_of(arguments))
-            Launch(kernel.name, loaded, (-(-items // (each * block)), 1, 1), (block, 1, 1), words).enqueue(self.stream)
+        grid = 1 if kernel.has_barriers else -(-items // (each * block))
+        launch = Launch(kernel.name, _load(gpu, kernel, types_of(arguments)), (grid, 1, 1), (block, 1, 1), words)
+
+        def enqueue() -> None:
+            with self._context:
+                launch.enqueue(self.stream)
+
+        return enqueue
 
     def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         _prepare(self.gpu, kernels, values)
 
     def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
-        with self._context:
-            for kernel in kernels:
-                _load(self.gpu, kernel, kernel.usual_types(values))
+        for kernel in kernels:
+            _load(self.gpu, kernel, kernel.usual_types(values))
 
     def expect(self, entries: int) -> None:
         # A small solve fits in one slab. Beside a large matrix, the arrays of multigrid's coarse levels count as small.
@@ -117,7 +121,7 @@ class GpuQueue(Queue):
 
 
 def kernel_source(kernel: SetUpKernel, types: Types, warp_size: int) -> KernelSource:
-    """Each warp takes `span` consecutive items."""
+    """Each warp takes `span` consecutive items. With barriers, the one block's threads take turns at all of them."""
     names = ", ".join(f"a{k}" for k in range(len(types)))
     entry = f"""
 def {kernel.name}_kernel(items, span, {names}):
@@ -125,9 +129,14 @@ def {kernel.name}_kernel(items, span, {names}):
     start = (thread >> {warp_size.bit_length() - 1}) * span
     {kernel.name}(start + (thread & {warp_size - 1}), min(start + span, items), {warp_size}, {names})
 """
+    if kernel.has_barriers:
+        entry = f"""
+def {kernel.name}_kernel(items, span, {names}):
+    {kernel.name}(signed(cuda.threadIdx.x), items, signed(cuda.blockDim.x), {names})
+"""
     signature = (INT, INT, *(INT if kind is None else Pointer(kind) for kind in types))
     text = f"from __future__ import annotations\n{kernel.text}{entry}"
-    return KernelSource(f"{kernel.name}_kernel", text, signature, LIBRARY)
+    return KernelSource(f"{kernel.name}_kernel", text, signature, LIBRARY, (_LONE_BLOCK, 1) if kernel.has_barriers else None)
 
 
 @cache
@@ -139,4 +148,5 @@ def _prepare(gpu: Device, kernels: tuple[SetUpKernel, ...], values: DType) -> No
 
 @cache
 def _load(gpu: Device, kernel: SetUpKernel, types: Types) -> Kernel:
-    return load_kernel(gpu, kernel_source(kernel, types, gpu.warp_size))
+    with gpu.context:
+        return load_kernel(gpu, kernel_source(kernel, types, gpu.warp_size))

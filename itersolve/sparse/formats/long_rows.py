@@ -52,7 +52,7 @@ def _cut(whole: Spans) -> _Cut:
     longest_kept, report = max(CUT_ROW, CUT_ROW_IN_MEANS * whole.entries // rows), queue.report(3)
     queue.run(count_pieces, rows, whole.starts, longest_kept, PIECE, ends, bounds, report)
     rows_cut, entries_cut, longest_kept = queue.read(report).tolist()
-    count = exclusive_scan(queue, bounds)
+    count = exclusive_scan(queue, bounds).total
     firsts, lasts = queue.empty(count, INDEX), queue.empty(count, INDEX)
     queue.run(list_pieces, count, whole.starts, bounds, rows, PIECE, firsts, lasts)
     short = Spans(whole.starts, ends, queue, whole.entries - entries_cut, longest_kept)
