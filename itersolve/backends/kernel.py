@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable
 from functools import cached_property
 from types import FunctionType
+from typing import NamedTuple
 
 from itersolve.backends import primitives
 from itersolve.gpu.memory import Array
@@ -26,6 +27,9 @@ class SetUpKernel:
     def __init__(self, function: Callable[..., None]) -> None:
         self.function, self.name = function, function.__name__
         self.has_barriers = "barrier" in function.__code__.co_names
+        annotations = inspect.get_annotations(function)
+        self.has_lanes = "lanes" in annotations
+        self.parameters = list(annotations.items())[3 + 2 * self.has_lanes : -1]  # those that a caller gives
 
     @cached_property
     def text(self) -> str:
@@ -34,23 +38,32 @@ class SetUpKernel:
         _collect(self.function, definitions)
         return "\n".join(definitions.values())
 
-    def usual_types(self, values: DType) -> Types:
-        """For a matrix of that type."""
+    def usual_types(self, values: DType, in_single: tuple[str, ...] = ()) -> Types:
+        """For a matrix of that type. The parameters named are in single precision."""
         known = {"int": None, "Bytes": BYTE, "Indices": INDEX, "Words": INT, "Values": values}
-        known["Reals"], known["Singles"] = real_part(values), single(values)
-        names = list(inspect.get_annotations(self.function).values())[3:-1]
-        return tuple(known[name] for name in names)
+        known |= {"Reals": real_part(values), "Singles": single(values), "Scratch": values}
+        return tuple(single(values) if name in in_single else known[kind] for name, kind in self.parameters)
+
+
+class Variant(NamedTuple):
+    """A kernel with some of its values in single precision."""
+
+    kernel: SetUpKernel
+    in_single: tuple[str, ...]
+
+
+def with_types(kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> list[tuple[SetUpKernel, Types]]:
+    variants = (each if isinstance(each, Variant) else Variant(each, ()) for each in kernels)
+    return [(kernel, kernel.usual_types(values, in_single)) for kernel, in_single in variants]
 
 
 def _collect(function: Callable[..., object], definitions: dict[str, str]) -> None:
     for name in function.__code__.co_names:
         value = function.__globals__.get(name)
-        if name in definitions or hasattr(primitives, name):
-            continue
-        if isinstance(value, FunctionType):
-            _collect(value, definitions)
-        elif isinstance(value, int):
+        if isinstance(value, int) or name == "ZERO":
             definitions[name] = f"{name} = {value}"
+        elif isinstance(value, FunctionType) and name not in definitions and not hasattr(primitives, name):
+            _collect(value, definitions)
     source = inspect.getsource(function).removeprefix("@SetUpKernel\n")
     definitions[function.__name__] = f"@jit\n{source}"
 

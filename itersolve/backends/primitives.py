@@ -10,6 +10,7 @@ from typing import Protocol, TypeVar
 __all__ = ["inf", "sqrt"]
 
 T = TypeVar("T")
+ZERO: complex = 0.0  # starts a sum of values, real or complex, which is then in double precision
 
 
 class Pointer(Protocol[T]):
@@ -27,6 +28,8 @@ Words = Pointer[int]  # signed, of 64 bits
 Values = Pointer[complex]  # of the matrix's type
 Reals = Pointer[float]  # of its precision
 Singles = Pointer[complex]  # of its family, in single precision
+Scratch = Pointer[complex]  # values that only a kernel with barriers sees. A GPU uses shared memory in their place
+SCRATCH_ENTRIES = 2048
 
 
 def signed(value: int) -> int:
@@ -69,5 +72,10 @@ def scramble(bits: int) -> int:
     return ((unsigned ^ unsigned >> 31) + 2**63) % 2**64 - 2**63
 
 
+def other_lane(value: T, distance: int, lanes: int) -> T:
+    """The value of the lane whose number differs from this one's by `^ distance`. All of the item's lanes take part."""
+    return value
+
+
 def barrier() -> None:
-    """Waits for all other calls of the kernel, and then sees what they wrote. Such a kernel gets one block of threads."""
+    """Waits for all other calls of the kernel, and then sees what they wrote. Such a kernel gets just one block."""

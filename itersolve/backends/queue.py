@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
-from itersolve.backends.kernel import Argument, SetUpKernel
+from itersolve.backends.kernel import Argument, SetUpKernel, Variant
 from itersolve.gpu.arrays import Vector
 from itersolve.gpu.device import Device
 from itersolve.gpu.memory import Array
@@ -47,7 +47,7 @@ class Queue(ABC):
         """A function that runs it, sooner than `run` does. The caller keeps the arrays alive."""
 
     @abstractmethod
-    def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+    def prepare(self, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
         """Compiles those that are missing side by side, for a matrix of that type."""
 
     @abstractmethod

@@ -25,9 +25,16 @@ class Space:
     """The index set of a vector. Two vectors can be combined if they have the same one, whatever its size."""
 
     number: int  # only in an outline, which has no size
+    is_coarse = False
 
     def __init__(self, size: int) -> None:
         self.size = size
+
+
+class CoarseSpace(Space):
+    """Of a level of multigrid. There are many, of all sizes, and they share their kernels."""
+
+    is_coarse = True
 
 
 class Size(int):

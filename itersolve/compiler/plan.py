@@ -95,6 +95,15 @@ class Stage:
         return any(node.traits.runs_on_host for node in self.products)
 
     @cached_property
+    def is_coarse(self) -> bool:
+        """Then its source must depend neither on the sizes nor on the section."""
+        return self.space is not None and self.space.is_coarse
+
+    @cached_property
+    def function_name(self) -> str:
+        return "coarse_level" if self.is_coarse else self.section
+
+    @cached_property
     def scatters(self) -> bool:
         return any(node.traits.scatters for node in self.products)
 

@@ -95,7 +95,7 @@ class StageWriter(ABC):
 
     @abstractmethod
     def source(self) -> str:
-        """A function named after the stage's section."""
+        """A function of the stage's `function_name`."""
 
     @abstractmethod
     def entry_loop(self, product: RowProduct, first: str, end: str, value: str, column: str) -> Iterable[str]:
@@ -137,7 +137,7 @@ class StageWriter(ABC):
 
     def module(self, parameters: str, body: list[str]) -> str:
         routines = ["from __future__ import annotations\n", *self.routines] if self.routines else []
-        return "\n".join([*routines, function(self.stage.section, parameters, body)])
+        return "\n".join([*routines, function(self.stage.function_name, parameters, body)])
 
     def array(self, preferred: str, values: object) -> str:
         """Of an outline's array or workspace."""

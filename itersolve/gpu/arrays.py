@@ -119,6 +119,12 @@ class DeviceArray:
     def transposed(self) -> DeviceArray:
         return self._seen_as(self.view._replace(shape=self.shape[::-1], strides=self.view.strides[::-1]))
 
+    def as_column(self) -> DeviceArray:
+        """Of one axis."""
+        return self._seen_as(
+            self.view._replace(shape=(*self.shape, 1), strides=(*self.view.strides, self.dtype.itemsize))
+        )
+
     def as_type(self, dtype: np.dtype[Any]) -> DeviceArray:
         """The same bits, as another type of the same size."""
         return self._seen_as(self.view._replace(dtype=dtype))

@@ -25,6 +25,7 @@ __all__ = [
     "in_shared",
     "jit",
     "nanoseconds",
+    "other_lane",
     "pointer",
     "select",
     "shift",
@@ -201,17 +202,28 @@ def shift(context: Any, pointer: Any, entries: Any) -> Any:
     return pointer(pointer, types.int64), generate
 
 
-def shuffle(value: Any, distance: int) -> Any:
-    """The value of the lane whose number differs from this one's by `^ distance`. The whole warp takes part."""
-    raise TypeError("shuffle() runs only inside a kernel")
+def _exchange(mask: int, value: Any, distance: int) -> Any:
+    raise TypeError("lanes exchange values only inside a kernel")
 
 
-@overload(shuffle)
-def _shuffle(value: Any, distance: Any) -> Any:
-    def real(value: Any, distance: Any) -> Any:
-        return cuda.shfl_xor_sync(_WHOLE_WARP, value, distance)
+@overload(_exchange)
+def _exchange_by_type(mask: Any, value: Any, distance: Any) -> Any:
+    def real(mask: Any, value: Any, distance: Any) -> Any:
+        return cuda.shfl_xor_sync(mask, value, distance)
 
-    def in_parts(value: Any, distance: Any) -> Any:
-        return complex(shuffle(value.real, distance), shuffle(value.imag, distance))
+    def in_parts(mask: Any, value: Any, distance: Any) -> Any:
+        return complex(_exchange(mask, value.real, distance), _exchange(mask, value.imag, distance))
 
     return in_parts if value.name.startswith("complex") else real
+
+
+@jit
+def other_lane(value: Any, distance: int, lanes: int) -> Any:
+    """As `shuffle`, but only this thread's aligned group of so many lanes takes part."""
+    return _exchange(((1 << lanes) - 1) << (cuda.laneid & -lanes), value, distance)
+
+
+@jit
+def shuffle(value: Any, distance: int) -> Any:
+    """The value of the lane whose number differs from this one's by `^ distance`. The whole warp takes part."""
+    return _exchange(_WHOLE_WARP, value, distance)

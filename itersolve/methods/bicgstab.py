@@ -11,6 +11,8 @@ from itersolve.result import Status
 class BiCGSTAB(Method):
     """For general matrices. It is preconditioned on the right, and takes two products per step."""
 
+    _bears_rounding = True
+
     def start(self, s: MethodState) -> None:
         s.shadow = s.r
         s.rho, s.beta, s.omega = dot(s.shadow, s.r), 0.0, 0.0

@@ -18,7 +18,7 @@ class CG(Method):
 
     textbook: bool = False
 
-    _needs_hermitian_matrix = _needs_definite_preconditioner = True
+    _needs_hermitian_matrix = _needs_definite_preconditioner = _bears_rounding = True
     _pending_step = "alpha", "p"
 
     @property
@@ -26,12 +26,18 @@ class CG(Method):
         return super()._without_options and self
 
     def start(self, s: MethodState) -> None:
-        s.z = s.M @ s.r
-        s.rho, s.alpha, s.beta = dot(s.r, s.z).real, 0.0, 0.0
+        if s.M.is_costly:
+            s.rho = 1.0
+        else:
+            s.z = s.M @ s.r
+            s.rho = dot(s.r, s.z).real
+        s.alpha, s.beta = 0.0, 0.0
         s.p, s.q = zeros_like(s.r), zeros_like(s.r)
         s.doubtful, s.futile_steps = False, 0
 
     def step(self, s: MethodState) -> Value:
+        if s.M.is_costly:  # any other is applied at the end, where it fuses with the update of r
+            _precondition(s)
         s.x = s.x + s.alpha * s.p  # a step late, so that p is read once
         s.p = s.z + s.beta * s.p
         s.q = s.A @ s.p if self.textbook else s.A @ s.z + s.beta * s.q
@@ -42,9 +48,8 @@ class CG(Method):
         s.alpha = where(s.doubtful, 0.0, s.rho / curvature)
         r = s.r if s.M.diagonal is None else s.z / s.M.diagonal.beside(s.z)  # then r need not be stored
         s.r = r - s.alpha * s.q
-        s.z = s.M @ s.r
-        rho = dot(s.r, s.z).real
-        s.rho, s.beta = rho, rho / s.rho
+        if not s.M.is_costly:
+            _precondition(s)
         return norm(s.r)
 
     def finish(self, s: MethodState) -> None:
@@ -52,3 +57,9 @@ class CG(Method):
         # Rounding in the recurrence can fake a negative curvature. A true product settles it.
         curvature = dot(s.p, s.A @ s.p).real
         s.end_cycle(s.doubtful & ((curvature <= 0) | (s.rho <= 0)), Status.INDEFINITE)
+
+
+def _precondition(s: MethodState) -> None:
+    s.z = s.M @ s.r
+    rho = dot(s.r, s.z).real
+    s.rho, s.beta = rho, rho / s.rho

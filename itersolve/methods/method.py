@@ -73,6 +73,7 @@ class Method(ABC):
     _minimises_residual: ClassVar[bool] = False
     _needs_hermitian_matrix: ClassVar[bool] = False
     _needs_definite_preconditioner: ClassVar[bool] = False
+    _bears_rounding: ClassVar[bool] = False  # of `M @ r`: its x is made of the very vectors that it multiplies by A
     _pending_step: ClassVar[tuple[str, str] | None] = None  # the length and direction that s.x has yet to take
 
     @property

@@ -24,6 +24,8 @@ _FASTEST_FIRST = ("conditional", "captured")
 _KERNELS_PER_TRIP = (12, 36, 96)
 # After this much work the end of a trip costs about 1%. Heavy iterations get one such trip, which is quick to build.
 _LONG_TRIP_SECONDS = 1.5e-3
+# Graphs for a heavy iteration gain little, and those for one of many kernels take milliseconds to build.
+_MANY_KERNELS, _FEWEST_BY_HAND = 12, 4
 
 
 def check_mode(mode: object) -> str:
@@ -61,9 +63,10 @@ def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None
         unrolls = [math.ceil(_LONG_TRIP_SECONDS / seconds_each)]
     if schedule.period is not None:
         unrolls[-1] = math.ceil(schedule.period / max(1, round(schedule.period / unrolls[-1])))
-    if is_heavy and is_automatic:
-        return HeadStart(schedule, stream, unrolls[0], partial(GPU_MODES[mode], schedule, stream, (unrolls[0],)))
     if schedule.before and mode in ("conditional", "tail") and not is_heavy:
         unrolls.insert(0, 0)  # a solve may be over before its first iteration, and here another trip is cheap
     growing = tuple(sorted({min(count, unrolls[-1]) for count in unrolls}))
-    return GPU_MODES[mode](schedule, stream, growing if unroll is None else (unroll,))
+    build = partial(GPU_MODES[mode], schedule, stream, growing if unroll is None else (unroll,))
+    if is_automatic and seconds_each and (is_heavy or kernels > _MANY_KERNELS):
+        return HeadStart(schedule, stream, growing, max(growing[-1], _FEWEST_BY_HAND), build)
+    return build()

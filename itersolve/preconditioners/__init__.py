@@ -1,6 +1,6 @@
 """The preconditioners. Pass one as `M=` to set its options."""
 
-from itersolve.preconditioners.amg import AMG
+from itersolve.preconditioners.amg.preconditioner import AMG
 from itersolve.preconditioners.block_jacobi import BlockJacobi
 from itersolve.preconditioners.chebyshev import Chebyshev
 from itersolve.preconditioners.jacobi import Jacobi

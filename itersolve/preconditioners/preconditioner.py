@@ -21,9 +21,15 @@ class SetUpPreconditioner(Component, ABC):
 
     is_identity: ClassVar[bool] = False
     description = ""
+    may_be_stale = False  # it was refreshed, and a new one might be much better
 
     @abstractmethod
     def __matmul__(self, vector: Value) -> Value: ...
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it takes many stages, so that a method should apply it in one place and never in vain."""
+        return False
 
     @property
     def diagonal(self) -> Constant | None:
@@ -61,6 +67,10 @@ class Projected(SetUpPreconditioner):
     def __matmul__(self, vector: Value) -> Value:
         return self.projection.removed_from(self.inner @ vector)
 
+    @property
+    def is_costly(self) -> bool:
+        return self.inner.is_costly
+
 
 class Preconditioner(ABC):
     # Whether it can be set up from any values, or a batch of them, with no decision on the host.
@@ -88,6 +98,10 @@ class Preconditioner(ABC):
 
     def _placed_beside(self, A: LinearOperator) -> Preconditioner:
         """With its own data where `A` is. It refuses a matrix of the wrong size."""
+        return self
+
+    def _with_rounding(self) -> Preconditioner:
+        """For a method that can bear its result being rounded to single precision, and so not quite linear."""
         return self
 
     def _as_definite(self, A: LinearOperator) -> Preconditioner | str:

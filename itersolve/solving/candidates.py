@@ -102,4 +102,6 @@ def _candidate(
                 'Use M="jacobi", or method="gmres", which takes any'
             )
         used = definite
+    if used is not None and method._bears_rounding:
+        used = used._with_rounding()
     return Candidate(method, used, None if M is None else M._name, gives_way_after)

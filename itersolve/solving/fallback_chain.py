@@ -14,10 +14,12 @@ from itersolve.methods.method import Method
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.preconditioner import Preconditioner
+from itersolve.result import Status
 from itersolve.solving.candidates import Candidate, choose
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.request import Precision, Request, SolveOutcome
 from itersolve.solving.set_up_clock import SetUpClock
+from itersolve.solving.staleness import Staleness
 from itersolve.solving.target import Target
 from itersolve.support.dtypes import working_dtype
 from itersolve.support.handles import Cancellation
@@ -26,6 +28,7 @@ from itersolve.support.interrupts import relaying_interrupts, uninterrupted
 
 class FallbackChain:
     latest: CompiledSolve
+    latest_number = 0  # of the candidate that ran last
 
     def __init__(
         self,
@@ -41,6 +44,7 @@ class FallbackChain:
         self._dtypes = [A.dtype, *(() if M is None else M._dtypes())]
         self._dtypes += [np.dtype(np.complex64)] * (nullspace is not None and nullspace.is_complex)
         self._compiled: dict[tuple[int, Precision], CompiledSolve] = {}
+        self._staleness, self._policy = Staleness(), "rebuild"  # of the last update
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -66,24 +70,42 @@ class FallbackChain:
         self.latest = self._compiled[number, precision]
         return self.latest
 
-    def start(self, request: Request, cancellation: Cancellation, number: int = 0) -> Callable[[], list[SolveOutcome]]:
-        """When a candidate gives way, the next goes on from the best `x` with the iterations that are left."""
-        finish = self.compiled(number, request.precision).start(request, cancellation)
+    def start(
+        self, request: Request, cancellation: Cancellation, number: int = 0, may_rebuild: bool = False
+    ) -> Callable[[], list[SolveOutcome]]:
+        """When a candidate gives way, the next goes on from the best `x` with the iterations that are left.
+
+        With `may_rebuild`, so does the same one with a new preconditioner, if a refreshed one proves stale.
+        """
+        compiled, limits, self.latest_number = self.compiled(number, request.precision), request.limits, number
+        on_trial = may_rebuild and compiled.M.may_be_stale and self._policy == "refresh"
+        if on_trial:
+            allowed = min(limits["maxiter"], self._staleness.iterations_allowed(request))
+            request = replace(request, limits=limits | {"maxiter": allowed})
+        finish = compiled.start(request, cancellation)
 
         def complete() -> list[SolveOutcome]:
             outcome = finish()
-            left = request.limits["maxiter"] - outcome.iterations
-            gives_way = outcome.status in self.candidates[number].gives_way_after
-            if gives_way and left and math.isfinite(outcome.first_residual):  # no method can mend a NaN in the input
-                rest = replace(request, x0=request.x, limits=request.limits | {"maxiter": left})
-                return [outcome, *self.start(rest, cancellation, number + 1)()]
-            return [outcome]
+            left = limits["maxiter"] - outcome.iterations
+            if may_rebuild and number == 0:
+                self._staleness.note(outcome, on_trial)
+            # No method can mend a NaN in the input.
+            if outcome.status is Status.CONVERGED or not left or not math.isfinite(outcome.first_residual):
+                return [outcome]
+            if on_trial:
+                self.replace_operator(self.A, "rebuild")
+            elif outcome.status not in self.candidates[number].gives_way_after:
+                return [outcome]
+            rest = replace(request, x0=request.x, limits=limits | {"maxiter": left})
+            return [outcome, *self.start(rest, cancellation, number + (not on_trial), may_rebuild)()]
 
         return complete
 
     def replace_operator(self, A: LinearOperator, policy: str) -> None:
         """If the new one is refused, nothing changes."""
         precision = self.latest.precision
+        if policy == "refresh" and self._staleness.is_suspected:
+            policy = "rebuild"
         if self.can_set_up(A):
             candidates, first = choose(A, self.method, self.M), self._compiled.get((0, precision))
         else:  # the next solve reports the values, with the preconditioner that there is
@@ -101,7 +123,8 @@ class FallbackChain:
                     self._close_all_but(first)  # so that its arrays can move
                     first.update(change)
                 self._close_all_but(first)
-                self.A, self.candidates = A, candidates
+                self.A, self.candidates, self._policy = A, candidates, policy
+                self._staleness.is_suspected &= policy != "rebuild"
 
     def can_set_up(self, A: LinearOperator) -> bool:
         """New values may not be finite, or may have overflowed in rounding. Only some preconditioners can bear that."""

@@ -260,7 +260,7 @@ class Solver:
             request = replace(request, **hooks) if hooks else request
             earlier_set_up = chain.clock.total
             note_write(out)
-            finish = chain.start(request, cancellation)
+            finish = chain.start(request, cancellation, may_rebuild=True)
 
             def complete() -> Result:
                 outcomes = with_progress_bar(finish, lambda: chain.latest) if self._progress else finish()
@@ -268,7 +268,7 @@ class Solver:
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 result = _result(chain.latest, as_given(request.x, b) if out is None else out, outcomes, timings)
                 if warn and not result.converged:
-                    tried = what_was_tried(chain, len(outcomes) - 1, request.precision)
+                    tried = what_was_tried(chain, chain.latest_number, request.precision)
                     warn_of_failure(result, outcomes[0].first_residual, outcomes[-1].tolerance, tried)
                 return result
 

@@ -9,7 +9,7 @@ from itersolve.backends.primitives import Indices, Values, Words, signed
 from itersolve.backends.queue import Queue
 from itersolve.gpu.memory import Array
 from itersolve.sparse.coordinates import expanded, sort_coordinates
-from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.matrix import SparseMatrix, converted
 from itersolve.sparse.pattern import Pattern
 from itersolve.sparse.search import position_of, row_of
 from itersolve.sparse.sorting import POSITION_MASK, sorted_rows
@@ -43,7 +43,7 @@ class BlockMatrix:
         return self.pattern.starts, self.pattern.columns, self.values
 
     def astype(self, dtype: DType) -> BlockMatrix:
-        return self if dtype == self.values.dtype else replace(self, values=self.queue.take(self.values, dtype))
+        return replace(self, values=converted(self.queue, self.values, dtype))
 
     def adjoint(self) -> BlockMatrix:
         queue, pattern, shape = self.queue, self.pattern, self.pattern.shape[::-1]

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from math import prod
 
 from itersolve.backends.kernel import SetUpKernel
-from itersolve.backends.primitives import Indices, Values, Words, atomic_add, atomic_max, signed
+from itersolve.backends.primitives import Indices, Values, Words, signed
 from itersolve.backends.queue import Queue
 from itersolve.gpu.arrays import Vector
 from itersolve.gpu.memory import Array
-from itersolve.sparse.limits import MAX_ROWS, check_entries
+from itersolve.sparse.limits import check_entries
 from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.pattern import Pattern, survey
 from itersolve.sparse.scan import exclusive_scan
 from itersolve.sparse.search import row_of, system_of
 from itersolve.sparse.sorting import POSITION_MASK, sorted_rows
-from itersolve.support.dtypes import INDEX, INT, DType
-
+from itersolve.support.dtypes import INDEX, DType
 
 
 @dataclass(eq=False)

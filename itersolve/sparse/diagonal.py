@@ -9,7 +9,7 @@ from itersolve.backends.primitives import Indices, Reals, Values, Words, atomic_
 from itersolve.backends.queue import Queue
 from itersolve.gpu.memory import Array
 from itersolve.sparse.matrix import SparseMatrix
-from itersolve.sparse.search import system_of
+from itersolve.sparse.search import locate, system_of
 from itersolve.support.dtypes import INDEX, DType, real_part
 
 FIRST_FROM_THE_END, COUNT = range(2)  # of the rows that cannot be inverted
@@ -46,6 +46,14 @@ class Diagonal(NamedTuple):
         options = int(absolute), int(forgiving), 2 if dtype.kind == "c" else 1
         self.queue.run(invert_diagonal, inverse.size, *self[1:], *options, inverse.view(real_part(dtype)), report)
         return inverse
+
+
+def sign_of_diagonal(matrix: SparseMatrix) -> int:
+    """1 or -1 if it has that sign in every row but the empty ones, as a semidefinite matrix's has. Otherwise 0."""
+    queue, pattern, signs = matrix.queue, matrix.pattern, matrix.queue.report(2)
+    queue.run(find_signs, pattern.entries, *pattern.indices, *Diagonal.of(matrix)[1:], signs)
+    is_not_positive, is_not_negative = queue.read(signs).tolist()
+    return int(is_not_negative - is_not_positive if is_not_positive or is_not_negative else 1)
 
 
 def diagonal_entry(
@@ -117,3 +125,30 @@ def invert_diagonal(
                 failures += 1
     if failures:
         atomic_add(report, COUNT, failures)
+
+
+@SetUpKernel
+def find_signs(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    columns: Indices,
+    width: int,
+    values: Values,
+    positions: Indices,
+    stride: int,
+    rows: int,
+    entries: int,
+    systems: int,
+    signs: Words,
+) -> None:
+    row = 0
+    for k in range(first, end, step):
+        row, _ = locate(starts, columns, width, rows, k, row)
+        if values[k] != 0:
+            diagonal = diagonal_entry(values, positions, stride, rows, entries, systems, row).real
+            if diagonal <= 0 and not signs[0]:
+                signs[0] = 1
+            if diagonal >= 0 and not signs[1]:
+                signs[1] = 1

@@ -29,6 +29,7 @@ def import_matrix(
     """With `borrow`, it may use the caller's memory. `like` is a pattern that it probably has."""
     queue.follow(raw.arrays)
     order = _value_order(raw, queue, borrow, like)
+    order.pattern.blocksize = max(raw.blocksize, order.pattern.blocksize)
     matrix = order.matrix(raw.values, dtype, borrow=borrow)
     return shifted(matrix, raw.shift) if raw.shift else matrix, order
 

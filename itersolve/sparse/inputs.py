@@ -41,6 +41,17 @@ def checked_columns(vectors: object, name: str, rows: int | None) -> HostArray:
     return array.astype(np.result_type(array, np.float64))
 
 
+def checked_columns_anywhere(vectors: object, name: str) -> Vector:
+    """As `checked_columns`, but an array on the device stays there. Its longer axis is taken for the rows."""
+    if not is_device_array(vectors):
+        return checked_columns(vectors, name, None)
+    view = checked_array(vectors, name)
+    assert isinstance(view, DeviceArray)
+    if len(view.shape) not in (1, 2):
+        raise ValueError(f"{name} has shape {view.shape}, but its vectors need one entry for each row of the matrix")
+    return view.as_column() if len(view.shape) == 1 else view.transposed() if view.shape[0] < view.shape[1] else view
+
+
 def host_array(value: Any, name: str, expected: str) -> HostArray:
     check_readable(value, name)
     if library_of(value) == "jax" or getattr(value, "is_sparse", False) or getattr(value, "is_sparse_csr", False):

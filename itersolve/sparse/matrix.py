@@ -10,7 +10,7 @@ import numpy as np
 
 from itersolve.backends.cpu.queue import HOST
 from itersolve.backends.kernel import SetUpKernel
-from itersolve.backends.primitives import Indices, Values, Words, atomic_max, inf
+from itersolve.backends.primitives import Indices, Singles, Values, Words, atomic_max, inf
 from itersolve.backends.queue import Queue
 from itersolve.gpu.memory import Array, GpuArray
 from itersolve.sparse.limits import check_entries
@@ -62,7 +62,7 @@ class SparseMatrix:
         return array
 
     def astype(self, dtype: DType) -> SparseMatrix:
-        return self if dtype == self.dtype else replace(self, values=self.queue.take(self.values, dtype))
+        return self if dtype == self.dtype else replace(self, values=converted(self.queue, self.values, dtype))
 
     @cached_property
     def on_host(self) -> HostMatrix:
@@ -95,10 +95,24 @@ class SparseMatrix:
         return None if queue.read(is_missing)[0] else replace(self, pattern=pattern, values=values)
 
 
+def converted(queue: Queue, values: Array, dtype: DType) -> Array:
+    """Itself, if it has that type."""
+    if values.dtype == dtype:
+        return values
+    queue.run(convert, values.size, values, result := queue.empty(values.size, dtype))
+    return result
+
+
 def first_non_finite(queue: Queue, values: Array) -> int | None:
     queue.run(find_non_finite, values.size, values, values.size, report := queue.report(1))
     from_the_end = int(queue.read(report)[0])
     return values.size - from_the_end if from_the_end else None
+
+
+@SetUpKernel
+def convert(first: int, end: int, step: int, values: Values, result: Singles) -> None:
+    for k in range(first, end, step):
+        result[k] = values[k]
 
 
 @SetUpKernel

@@ -60,6 +60,11 @@ class Pattern:
         return max(1, -(-self.entries // max(self.shape[0], 1)))
 
     @property
+    def row_work(self) -> int:
+        """What to plan for when a kernel goes through rows. A few long ones would otherwise hold it up."""
+        return max(self.mean_row, min(self.longest_row >> 8, 256))
+
+    @property
     def is_dense(self) -> bool:
         return self.width > 0
 

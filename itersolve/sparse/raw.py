@@ -28,6 +28,7 @@ class RawMatrix:
     indices: tuple[Vector, ...] = ()  # indptr and indices; rows and columns; or offsets
     values_shape: tuple[int, ...] | None = None  # that `update(values=...)` takes, if the format has one
     may_be_padded: bool = False  # with entries outside the matrix, which JAX ignores
+    blocksize: int = 1  # of a BSR matrix with square blocks
     rounded_to: DType | None = None
     shift: float = 0.0  # to be subtracted from the diagonal
 
@@ -89,7 +90,8 @@ def _from_scipy(A: Any, name: str) -> RawMatrix:
         A = checked_sparse("dia", shape, A.data, {"offsets": A.offsets}, name)
     entries = A.copy().tocoo()  # SciPy leaves cached flags on the object that it converts
     values_shape = A.data.shape if A.format == "bsr" else None
-    return RawMatrix(name, "coo", shape, entries.data, entries.coords, values_shape)
+    size = A.blocksize[0] if A.format == "bsr" and A.blocksize[0] == A.blocksize[1] else 1
+    return RawMatrix(name, "coo", shape, entries.data, entries.coords, values_shape, blocksize=size)
 
 
 def _from_torch(A: Any, name: str) -> RawMatrix:

@@ -26,7 +26,9 @@ def set_up_intrinsics(intrinsic: Callable[[Any], Any], types: ModuleType) -> dic
     @intrinsic
     def claim(context: Any, array: Any, index: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            outcome = builder.cmpxchg(builder.gep(args[0], [args[1]]), args[2].type(0), args[2], "monotonic", "monotonic")
+            outcome = builder.cmpxchg(
+                builder.gep(args[0], [args[1]]), args[2].type(0), args[2], "monotonic", "monotonic"
+            )
             return builder.extract_value(outcome, 0)
 
         return array.dtype(array, word, array.dtype), generate

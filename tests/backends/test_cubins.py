@@ -10,7 +10,7 @@ import itersolve
 from itersolve.backends.cuda.persistent.engine import emit_persistent
 from itersolve.backends.cuda.persistent.grid import Grid
 from itersolve.backends.cuda.queue import kernel_source
-from itersolve.backends.cuda.shape import choose_shape
+from itersolve.backends.cuda.shape import lanes_of, shape_of
 from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.gpu import copier
@@ -29,7 +29,7 @@ class H100:
 
 
 def stage_source(plan, stage, bindings):
-    return CudaWriter(plan, stage, choose_shape(stage, bindings, H100)).kernel_source()
+    return CudaWriter(plan, stage, shape_of(stage, lanes_of(stage, bindings, H100), H100)).kernel_source()
 
 
 def plan_of(monkeypatch, method, M, dtype, storage):

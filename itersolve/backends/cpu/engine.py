@@ -30,7 +30,7 @@ CPU_MODES = ("plain", "persistent")
 class Functions(Emitted):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan, [CpuWriter(plan, stage) for stage in plan.stages if not stage.is_opaque])
-        self._sources = {writer: (writer.stage.section, writer.source()) for writer in self.writers}
+        self._sources = {writer: (writer.stage.function_name, writer.source()) for writer in self.writers}
 
     @cached_property
     def _own(self) -> dict[StageWriter, NativeFunction]:

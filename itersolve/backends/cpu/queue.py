@@ -11,7 +11,7 @@ from itersolve.backends.cpu.layout import EPILOGUE
 from itersolve.backends.cpu.memory import address_of, compact
 from itersolve.backends.cpu.processors import thread_limit
 from itersolve.backends.cpu.rounds import Job, RoundTable
-from itersolve.backends.kernel import Argument, SetUpKernel, Types, types_of
+from itersolve.backends.kernel import Argument, SetUpKernel, Types, Variant, types_of, with_types
 from itersolve.backends.queue import Queue
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.memory import Array, on_host
@@ -25,7 +25,8 @@ _BYTES_PER_ITEM = 16  # roughly, so that Python gets to see Ctrl-C often enough
 _HEADING = """\
 from __future__ import annotations
 from itersolve.backends.cpu.intrinsics import SET_UP, jit
-globals().update(SET_UP, signed=int64, barrier=jit(lambda: None))
+globals().update(SET_UP, signed=int64)
+globals().update(barrier=jit(lambda: None), other_lane=jit(lambda value, distance, lanes: value))
 """
 
 
@@ -64,7 +65,7 @@ class CpuQueue(Queue):
     def threads(self) -> int:
         return thread_limit()
 
-    def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+    def prepare(self, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
         _prepare(kernels, values)
 
     def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
@@ -82,14 +83,14 @@ def _source(kernel: SetUpKernel, types: Types) -> tuple[str, str]:
 def set_up(table, chunk: int):
     if chunk != {EPILOGUE}:
         first = chunk * table[1]
-        {kernel.name}(first, min(first + table[1], table[0]), 1, {", ".join(given)})
+        {kernel.name}(first, min(first + table[1], table[0]), 1, {"0, 1, " * kernel.has_lanes}{", ".join(given)})
 """
     return "set_up", _HEADING + kernel.text + entry
 
 
 @cache
-def _prepare(kernels: tuple[SetUpKernel, ...], values: DType) -> None:
-    sources = [_source(kernel, kernel.usual_types(values)) for kernel in kernels]
+def _prepare(kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
+    sources = [_source(*variant) for variant in with_types(kernels, values)]
     native.prepare_functions([*sources, *native.runtime_functions("lead")])
 
 

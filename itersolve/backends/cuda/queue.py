@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from itersolve.backends.kernel import Argument, SetUpKernel, Types, types_of
+from itersolve.backends.cuda.shape import choose_lanes
+from itersolve.backends.kernel import Argument, SetUpKernel, Types, Variant, types_of, with_types
+from itersolve.backends.primitives import SCRATCH_ENTRIES
 from itersolve.backends.queue import Queue
 from itersolve.gpu import bulk_upload, copier
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
@@ -29,8 +31,8 @@ _MOST_ITEMS_PER_THREAD = 16  # they share the search for their first row
 
 def _build(target: Any) -> dict[str, Any]:
     cuda = target.cuda
-    own = {"cuda": cuda, "jit": target.jit, "signed": np.int64, "inf": inf, "sqrt": sqrt}
-    own["barrier"] = target.jit(lambda: cuda.syncthreads())
+    own = {"cuda": cuda, "jit": target.jit, "signed": np.int64, "inf": inf, "sqrt": sqrt, "np": np}
+    own |= {"barrier": target.jit(lambda: cuda.syncthreads()), "other_lane": target.other_lane}
     return own | dict(target.SET_UP)
 
 
@@ -80,10 +82,11 @@ class GpuQueue(Queue):
 
     def bound(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> Callable[[], None]:
         gpu, block = self.gpu, min(_LONE_BLOCK if kernel.has_barriers else _BLOCK, self.gpu.largest_block)
+        lanes = choose_lanes(work, work, gpu, gpu.resident_threads // items, 2) if kernel.has_lanes else 1
         each = max(1, min(items // gpu.resident_threads, _MOST_ITEMS_PER_THREAD // max(work, 1)))
-        words = [items, each * gpu.warp_size]
+        words = [items, each * gpu.warp_size // lanes, lanes.bit_length() - 1]
         words += [given.address if isinstance(given, GpuArray) else index(given) for given in arguments]
-        grid = 1 if kernel.has_barriers else -(-items // (each * block))
+        grid = 1 if kernel.has_barriers else -(-items * lanes // (each * block))
         launch = Launch(kernel.name, _load(gpu, kernel, types_of(arguments)), (grid, 1, 1), (block, 1, 1), words)
 
         def enqueue() -> None:
@@ -92,7 +95,7 @@ class GpuQueue(Queue):
 
         return enqueue
 
-    def prepare(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
+    def prepare(self, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
         _prepare(self.gpu, kernels, values)
 
     def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
@@ -122,26 +125,34 @@ class GpuQueue(Queue):
 
 def kernel_source(kernel: SetUpKernel, types: Types, warp_size: int) -> KernelSource:
     """Each warp takes `span` consecutive items. With barriers, the one block's threads take turns at all of them."""
-    names = ", ".join(f"a{k}" for k in range(len(types)))
-    entry = f"""
-def {kernel.name}_kernel(items, span, {names}):
-    thread = signed(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
-    start = (thread >> {warp_size.bit_length() - 1}) * span
-    {kernel.name}(start + (thread & {warp_size - 1}), min(start + span, items), {warp_size}, {names})
-"""
+    names = [f"a{k}" for k in range(len(types))]
+    given = [
+        f"cuda.shared.array({SCRATCH_ENTRIES}, np.{dtype})" if kind == "Scratch" else name
+        for name, dtype, (_, kind) in zip(names, types, kernel.parameters, strict=True)
+    ]
     if kernel.has_barriers:
-        entry = f"""
-def {kernel.name}_kernel(items, span, {names}):
-    {kernel.name}(signed(cuda.threadIdx.x), items, signed(cuda.blockDim.x), {names})
+        share = "signed(cuda.threadIdx.x), items, signed(cuda.blockDim.x)"
+    elif kernel.has_lanes:
+        share = f"start + (place >> lane_bits), end, {warp_size} >> lane_bits, place & (lanes - 1), lanes"
+    else:
+        share = f"start + place, end, {warp_size}"
+    entry = f"""
+def {kernel.name}_kernel(items, span, lane_bits, {", ".join(names)}):
+    thread = signed(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
+    start, place, lanes = (thread >> {warp_size.bit_length() - 1}) * span, thread & {warp_size - 1}, 1 << lane_bits
+    end = min(start + span, items)
+    {kernel.name}({share}, {", ".join(given)})
 """
-    signature = (INT, INT, *(INT if kind is None else Pointer(kind) for kind in types))
+    signature = (INT, INT, INT, *(INT if kind is None else Pointer(kind) for kind in types))
     text = f"from __future__ import annotations\n{kernel.text}{entry}"
-    return KernelSource(f"{kernel.name}_kernel", text, signature, LIBRARY, (_LONE_BLOCK, 1) if kernel.has_barriers else None)
+    return KernelSource(
+        f"{kernel.name}_kernel", text, signature, LIBRARY, (_LONE_BLOCK, 1) if kernel.has_barriers else None
+    )
 
 
 @cache
-def _prepare(gpu: Device, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
-    sources = [kernel_source(kernel, kernel.usual_types(values), gpu.warp_size) for kernel in kernels]
+def _prepare(gpu: Device, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
+    sources = [kernel_source(*variant, gpu.warp_size) for variant in with_types(kernels, values)]
     with gpu.context:
         prepare_kernels(gpu, [*sources, copier.SOURCE])
 

@@ -13,14 +13,17 @@ SHORT_ROW = 8  # entries that one thread takes by itself on a full card
 class Shape(NamedTuple):
     block: int
     warps: int  # in a block
-    lanes: int  # threads that share a row
+    lanes: int | None  # threads that share a row. None if the kernel takes that as an argument
 
 
-def choose_shape(stage: Stage, bindings: Bindings, device: Device) -> Shape:
+def shape_of(stage: Stage, lanes: int, device: Device) -> Shape:
     block = min(BLOCK, device.largest_block)
+    return Shape(block, block // device.warp_size, None if stage.is_coarse else lanes)
+
+
+def lanes_of(stage: Stage, bindings: Bindings, device: Device) -> int:
     spare_lanes = device.resident_threads // 2 // max(bindings.length(stage.space), 1)
-    lanes = choose_lanes(*stage.row_lengths(bindings), device, spare_lanes, SHORT_ROW)
-    return Shape(block, block // device.warp_size, lanes)
+    return choose_lanes(*stage.row_lengths(bindings), device, spare_lanes, SHORT_ROW // (1 + stage.is_coarse))
 
 
 def choose_lanes(mean: float, longest: float, device: Device, spare_lanes: int, entries_per_spare_lane: int) -> int:

@@ -5,8 +5,8 @@ from functools import partial
 
 from itersolve.backends.cuda.engine import CudaEngine, load
 from itersolve.backends.cuda.queue import GpuQueue
-from itersolve.backends.cuda.shape import Shape, choose_shape
-from itersolve.backends.cuda.writer import CudaWriter
+from itersolve.backends.cuda.shape import Shape, lanes_of, shape_of
+from itersolve.backends.cuda.writer import LANE_BITS, CudaWriter
 from itersolve.backends.engine import Emitted, size_of
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan, Stage
@@ -32,8 +32,8 @@ class Staged(Emitted):
         super().__init__(plan, self.kernel_writers)
 
 
-def _shapes(plan: Plan, bindings: Bindings, device: Device) -> dict[Stage, Shape]:
-    return {stage: choose_shape(stage, bindings, device) for stage in plan.stages if not stage.is_opaque}
+def _lanes(plan: Plan, bindings: Bindings, device: Device) -> dict[Stage, int]:
+    return {stage: lanes_of(stage, bindings, device) for stage in plan.stages if not stage.is_opaque}
 
 
 class StagedEngine(CudaEngine):
@@ -42,8 +42,9 @@ class StagedEngine(CudaEngine):
     def __init__(
         self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: GpuQueue, mode: str, unroll: int | None
     ) -> None:
-        self._asked_for, self._shapes = (mode, unroll), _shapes(plan, bindings, queue.gpu)
-        emitted = plan.derived(("staged", *self._shapes.values()), lambda: Staged(plan, self._shapes))
+        self._asked_for, self._lanes = (mode, unroll), _lanes(plan, bindings, queue.gpu)
+        shapes = {stage: shape_of(stage, lanes, queue.gpu) for stage, lanes in self._lanes.items()}
+        emitted = plan.derived(("staged", *shapes.values()), lambda: Staged(plan, shapes))
         super().__init__(plan, bindings, emitted, order, queue, resolve_mode(queue.gpu, mode))
         self.unrolls = () if mode == "plain" else self._mode.unrolls
 
@@ -52,23 +53,24 @@ class StagedEngine(CudaEngine):
         kernels.prepare_kernels(self._gpu, [*(source for w, source in stages if w.callee is None), copier.SOURCE])
         self._kernels = {writer: load(self._gpu, source, bindings.function(writer.callee)) for writer, source in stages}
         # No more blocks than run at once: each then loops over rows, and there are few partial sums.
-        self._grids = {
-            writer: max(1, min(writer.blocks_needed(bindings), kernel.resident_blocks(writer.shape.block)))
-            for writer, kernel in self._kernels.items()
-        }
+        self._grids = {}
+        for writer, kernel in self._kernels.items():
+            threads, block = bindings.length(writer.stage.space) * self._lanes[writer.stage], writer.shape.block
+            self._grids[writer] = max(1, min(-(-threads // block), kernel.resident_blocks(block)))
         partial_sums = max(writer.partial_sums(bindings) * blocks for writer, blocks in self._grids.items())
         return {"partials": 8 * partial_sums, "ticket": 4}
 
     def _launches_alike(self, bindings: Bindings) -> bool:
-        return _shapes(self.plan, bindings, self._gpu) == self._shapes
+        return _lanes(self.plan, bindings, self._gpu) == self._lanes
 
     def _launch(self, writer: CudaWriter) -> Launch:
-        addresses, bindings = self._addresses, self.bindings
-        arguments = [addresses[p.source] if p.is_pointer else size_of(p.source, bindings) for p in writer.parameters]
+        self._words[LANE_BITS] = self._lanes[writer.stage].bit_length() - 1
+        arguments = [p.source if isinstance(p.source, int) else self._words[p.source] for p in writer.parameters]
         grid, block = (self._grids[writer], 1, 1), (writer.shape.block, 1, 1)
         return Launch(writer.stage.name, self._kernels[writer], grid, block, arguments)
 
     def _build_mode(self, schedule: Schedule) -> Mode:
+        self._words = self._addresses | {size: size_of(size, self.bindings) for size in self.emitted.sizes}
         self._launches = launches = {writer.stage: self._launch(writer) for writer in self._kernels}
         sections = {self.plan.phase(name): stages for name, stages in self.plan.sections.items()}
         phases = {phase: tuple(launches[s] for s in stages if s in launches) for phase, stages in sections.items()}
@@ -90,4 +92,4 @@ class StagedEngine(CudaEngine):
 
     def describe_launch(self, writer: StageWriter) -> str:
         launch = self._launches[writer.stage]
-        return self._describe(launch.grid[0], launch.block[0], self._shapes[writer.stage].lanes)
+        return self._describe(launch.grid[0], launch.block[0], self._lanes[writer.stage])

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from itersolve.backends.cuda.library import LIBRARY
 from itersolve.backends.cuda.shape import Shape
-from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.expressions import literal
 from itersolve.compiler.plan import PHASE_WORD, Plan, Stage
 from itersolve.compiler.row_product import RowProduct
@@ -16,6 +15,7 @@ from itersolve.gpu.signatures import Pointer
 from itersolve.support.dtypes import INDEX, INT, REAL
 
 BATCH = 4  # entries that a thread loads before it waits for any: 10% faster than 1 on large systems
+LANE_BITS = "lane_bits"
 _EPILOGUE_MEMORY = (("partials", REAL), ("ticket", INDEX), ("flag", INT))
 
 
@@ -26,10 +26,13 @@ class RowsWriter(StageWriter):
     loads_early = True  # in every lane, so that they overlap the product; only the row's owner uses what it loads
 
     def __init__(self, plan: Plan, stage: Stage, lanes: int | None) -> None:
-        """With None, the frame defines `lanes` and `lane_bits`."""
+        """With None, their logarithm is the parameter `LANE_BITS`."""
         self.lanes, self.shares_rows = lanes, lanes != 1
         self._lanes, self._lane_bits = (str(lanes), str(lanes.bit_length() - 1)) if lanes else ("lanes", "lane_bits")
         super().__init__(plan, stage)
+        if lanes is None:
+            self.parameters.append(Parameter(LANE_BITS, INDEX, LANE_BITS, is_pointer=False))
+            self.setup.append("lanes = int64(1) << int64(lane_bits)")
 
     @abstractmethod
     def _first_and_stride(self) -> tuple[str, str]:
@@ -104,10 +107,7 @@ class CudaWriter(RowsWriter):
 
     def kernel_source(self) -> KernelSource:
         signature = tuple(Pointer(p.dtype) if p.is_pointer else p.dtype for p in self.parameters)
-        return KernelSource(self.stage.section, self.source(), signature, LIBRARY, (self.shape.block, 1))
-
-    def blocks_needed(self, bindings: Bindings) -> int:
-        return -(-bindings.length(self.stage.space) * self.shape.lanes // self.shape.block)
+        return KernelSource(self.stage.function_name, self.source(), signature, LIBRARY, (self.shape.block, 1))
 
     def source(self) -> str:
         return self.module(self._parameter_names, self._body())
@@ -127,11 +127,15 @@ class CudaWriter(RowsWriter):
         return body
 
     def _first_and_stride(self) -> tuple[str, str]:
-        rows = self.shape.block // self.shape.lanes
-        return f"{self.block_index} * {rows}", f"{self.grid} * {rows}"
+        return f"{self.block_index} * {self._block_rows}", f"{self.grid} * {self._block_rows}"
+
+    @property
+    def _block_rows(self) -> str:
+        block, _, lanes = self.shape
+        return f"({block} >> lane_bits)" if lanes is None else str(block // lanes)
 
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
-        rows, warps, zero = self.shape.block // self.shape.lanes, self.shape.warps, literal(0, coefficients.dtype)
+        rows, warps, zero = self._block_rows, self.shape.warps, literal(0, coefficients.dtype)
         partials = self.add_parameter("block_dots", coefficients.dtype, "partials")
         self.after_rows.append(f"dots_of_block({partials}, {basis}, n, {vector}, {count}, {rows}, {warps}, {zero})")
         totals = self.array(coefficients.name, coefficients)

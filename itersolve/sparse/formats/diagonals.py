@@ -11,9 +11,9 @@ from itersolve.compiler.matrix import TILE, Part, Rows, RowWriter, Tiles
 from itersolve.gpu.memory import Array
 from itersolve.sparse.distinct_rows import distinct_rows
 from itersolve.sparse.formats.stored import StoredMatrix
-from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.matrix import SparseMatrix, converted
 from itersolve.sparse.tiles import full_tiles, left_to_right
-from itersolve.support.dtypes import BYTE, INDEX
+from itersolve.support.dtypes import BYTE, INDEX, DType
 
 MOST_UNROLLED = 16  # diagonals that get a line each; more would take Numba too long
 ROWS_PER_DISTINCT_ROW = 4  # the least for which a table pays
@@ -58,6 +58,13 @@ class DiagonalMatrix(StoredMatrix):
                 self, source=matrix, values=values, codes=codes, is_coded=Size(distinct > 0), distinct=distinct
             )
         return replace(self, source=matrix, values=full_tiles(matrix, self.offsets))
+
+    def rounded(self, dtype: DType) -> Self:
+        """It gets its own codes, since an update may replace this matrix and keep the copy."""
+        queue = self.source.queue
+        return replace(
+            self, dtype=dtype, values=converted(queue, self.values, dtype), codes=queue.take(self.codes, BYTE)
+        )
 
     @property
     def tiles(self) -> Tiles:

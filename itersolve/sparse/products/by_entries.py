@@ -6,57 +6,77 @@ value is gathered by one thread, so no floating-point number is changed atomical
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from itersolve.backends.kernel import SetUpKernel
-from itersolve.backends.primitives import Indices, Values, Words, atomic_add, claim, signed
+from itersolve.backends.lanes import own_entries, sum_of_lanes
+from itersolve.backends.primitives import ZERO, Indices, Values, Words, atomic_add, claim, signed
 from itersolve.gpu.memory import Array
 from itersolve.sparse.block_matrix import BlockMatrix, block_row
 from itersolve.sparse.pattern import Pattern
-from itersolve.sparse.products.terms import kept_end, terms_before_rows
-from itersolve.sparse.scan import FLAG, exclusive_scan, scan_report
+from itersolve.sparse.products.terms import Limits, kept_end, terms_before_rows
+from itersolve.sparse.scan import FLAG, Scanned, exclusive_scan, scan_report
 from itersolve.sparse.search import row_of
 from itersolve.support.dtypes import INDEX, widest
 
-SLOTS_PER_ENTRY = 4  # of the left matrix. That is enough on a mesh, and needs no count of the terms
+# The table first gets so many slots for each entry of the left matrix. That is enough on a mesh, and needs no count of
+# the terms. A coarse level may need more, and can have them while the table stays small.
+FEWEST_SLOTS, SMALL_TABLE = 4, 1 << 22
 HASH = 0x9E3779B1  # 2**32 over the golden ratio
 LOW_WORD = 2**32 - 1
+TILE = 3  # a thread keeps so many rows and columns of a block in registers
+Triple = tuple[complex, complex, complex]
 
 
-def pattern_of(left: Pattern, right: Pattern, most_terms: int, longest_row: int) -> Pattern | None:
-    if pattern := _through_table(left, right, longest_row, left.starts, left.entries, SLOTS_PER_ENTRY):
-        return pattern
-    terms = terms_before_rows(left, right, most_terms, longest_row)
-    return terms and _through_table(left, right, longest_row, *terms, 1)
+class _Table(NamedTuple):
+    """Row `i` has the groups of slots from `bounds[i]` to `bounds[i + 1]`."""
+
+    bounds: Array
+    groups: int
+    slots: int  # in a group
 
 
-def _through_table(
-    left: Pattern, right: Pattern, longest_row: int, bounds: Array, groups: int, slots: int
-) -> Pattern | None:
-    """Row `i` has the groups of slots from `bounds[i]` to `bounds[i + 1]`. None if a row needs more."""
+def pattern_of(left: Pattern, right: Pattern, limits: Limits, longest_row: int) -> Pattern | None:
     queue, rows = left.queue, left.shape[0]
+    slots = max(FEWEST_SLOTS, min(right.longest_row, SMALL_TABLE // max(left.entries, 1)))
+    layout = _Table(left.starts, left.entries, slots)
+    table, starts, found = _collected(left, right, longest_row, layout)
+    if found.is_flagged:
+        del table
+        if not (terms := terms_before_rows(left, right, limits.terms, longest_row)):
+            return None
+        table, starts, found = _collected(left, right, longest_row, layout := _Table(*terms, 1))
+    if found.total > limits.entries:
+        return None
+    unsorted, filled = queue.empty(found.total, INDEX), queue.zeros(rows, INDEX)
+    queue.run(empty_table, layout.groups, rows, layout.bounds, layout.slots, table, starts, filled, unsorted)
+    del table
+    columns = queue.empty(found.total, INDEX)
+    queue.run(rank_columns, found.total, starts, rows, unsorted, columns)
+    return Pattern.made(queue, (rows, right.shape[1]), starts, columns, found.largest)
+
+
+def _collected(left: Pattern, right: Pattern, longest_row: int, layout: _Table) -> tuple[Array, Array, Scanned]:
+    """The table, and the rows' starts. The scan is flagged if a row needs more slots."""
+    queue, rows, (bounds, groups, slots) = left.queue, left.shape[0], layout
     table, starts, report = queue.zeros(groups * slots, INDEX), queue.zeros(rows + 1, INDEX), scan_report(queue)
     factors = left.starts, left.columns, longest_row, right.starts, right.columns
     queue.run(collect_columns, left.entries, *factors, rows, bounds, slots, table, starts, report, work=2)
-    entries, longest, overflows = exclusive_scan(queue, starts, report)
-    if overflows:
-        return None
-    found = queue.empty(entries, INDEX)
-    queue.run(empty_table, groups, rows, bounds, slots, table, starts, queue.zeros(rows, INDEX), found)
-    del table
-    columns = queue.empty(entries, INDEX)
-    queue.run(rank_columns, entries, starts, rows, found, columns)
-    return Pattern.made(queue, (rows, right.shape[1]), starts, columns, longest)
+    return table, starts, exclusive_scan(queue, starts, report)
 
 
 def values_of(left: BlockMatrix, right: BlockMatrix, pattern: Pattern) -> Array:
     queue, dtype = left.queue, widest(np.result_type(left.values.dtype, right.values.dtype))
     values = queue.empty(pattern.entries * left.height * right.width, dtype)
     given = *left.parts, *right.parts, pattern.starts, pattern.columns, pattern.shape[0], values
+    work = max(2, left.pattern.mean_row // 4)  # most searches find nothing
     if (blocks := (left.height, left.width, right.width)) == (1, 1, 1):
-        queue.run(gather_values, values.size, *given, work=2)
+        queue.run(gather_values, values.size, *given, work=work)
     else:
-        queue.run(gather_blocks, values.size, *given, *blocks, work=2)
+        tiles = -(-left.height // TILE) * -(-right.width // TILE)
+        queue.run(gather_blocks, pattern.entries * tiles, *given, *blocks, work=work)
     return values
 
 
@@ -152,6 +172,8 @@ def gather_values(
     first: int,
     end: int,
     step: int,
+    lane: int,
+    lanes: int,
     left_starts: Indices,
     left_columns: Indices,
     left: Values,
@@ -165,12 +187,30 @@ def gather_values(
 ) -> None:
     row = 0
     for entry in range(first, end, step):
-        row, column, total = row_of(starts, rows, entry, row), signed(columns[entry]), 0.0
-        for k in range(signed(left_starts[row]), signed(left_starts[row + 1])):
+        row, column, total = row_of(starts, rows, entry, row), signed(columns[entry]), ZERO
+        for k in own_entries(left_starts, row, lane, lanes):
             position = find_column(right_starts, right_columns, signed(left_columns[k]), column)
             if position >= 0:
                 total += left[k] * right[position]
-        values[entry] = total
+        values[entry] = sum_of_lanes(total, lanes)
+
+
+def load_three(values: Values, place: int, stride: int, count: int) -> Triple:
+    """Past the count, the first is repeated."""
+    return values[place], values[place + stride * (count > 1)], values[place + 2 * stride * (count > 2)]
+
+
+def plus_multiple(total: Triple, factor: complex, row: Triple) -> Triple:
+    return total[0] + factor * row[0], total[1] + factor * row[1], total[2] + factor * row[2]
+
+
+def store_sums(values: Values, place: int, count: int, row: Triple, lanes: int) -> None:
+    if count > 0:
+        values[place] = sum_of_lanes(row[0], lanes)
+    if count > 1:
+        values[place + 1] = sum_of_lanes(row[1], lanes)
+    if count > 2:
+        values[place + 2] = sum_of_lanes(row[2], lanes)
 
 
 @SetUpKernel
@@ -178,6 +218,8 @@ def gather_blocks(
     first: int,
     end: int,
     step: int,
+    lane: int,
+    lanes: int,
     left_starts: Indices,
     left_columns: Indices,
     left: Values,
@@ -192,19 +234,26 @@ def gather_blocks(
     inner: int,
     width: int,
 ) -> None:
-    """A block's threads are neighbours, so they search in step."""
-    node = 0
+    """An item is a tile of a block."""
+    node, down, across = 0, (height + TILE - 1) // TILE, (width + TILE - 1) // TILE
     for item in range(first, end, step):
-        entry, a, b = item // (height * width), item // width % height, item % width
-        node, column, total = row_of(starts, nodes, entry, node), signed(columns[entry]), 0.0
+        entry, a, b = item // (down * across), item // across % down * TILE, item % across * TILE
+        node, column = row_of(starts, nodes, entry, node), signed(columns[entry])
         left_origin, left_stride = block_row(left_starts, node, height, inner)
-        for k in range(signed(left_starts[node]), signed(left_starts[node + 1])):
+        top = centre = bottom = (ZERO, ZERO, ZERO)
+        for k in own_entries(left_starts, node, lane, lanes):
             middle = signed(left_columns[k])
             position = find_column(right_starts, right_columns, middle, column)
             if position >= 0:
                 right_origin, right_stride = block_row(right_starts, middle, inner, width)
-                along, down = left_origin + a * left_stride + k * inner, right_origin + position * width + b
                 for s in range(inner):
-                    total += left[along + s] * right[down + s * right_stride]
+                    factors = load_three(left, left_origin + a * left_stride + k * inner + s, left_stride, height - a)
+                    row = load_three(right, right_origin + s * right_stride + position * width + b, 1, width - b)
+                    top = plus_multiple(top, factors[0], row)
+                    centre = plus_multiple(centre, factors[1], row)
+                    bottom = plus_multiple(bottom, factors[2], row)
         origin, stride = block_row(starts, node, height, width)
-        values[origin + a * stride + entry * width + b] = total
+        place = origin + a * stride + entry * width + b
+        store_sums(values, place, width - b, top, lanes)
+        store_sums(values, place + stride, (width - b) * (height - a > 1), centre, lanes)
+        store_sums(values, place + 2 * stride, (width - b) * (height - a > 2), bottom, lanes)

@@ -10,21 +10,23 @@ from itersolve.backends.primitives import Indices, Values, signed
 from itersolve.gpu.memory import Array
 from itersolve.sparse.block_matrix import BlockMatrix, block_row
 from itersolve.sparse.pattern import Pattern
-from itersolve.sparse.products.terms import kept_end, terms_before_rows
+from itersolve.sparse.products.terms import Limits, kept_end, terms_before_rows
 from itersolve.sparse.scan import exclusive_scan
 from itersolve.support.dtypes import INDEX, widest
 
 MOST_RANGES = 16  # more would spend their time clearing their words
 
 
-def pattern_of(left: Pattern, right: Pattern, most_terms: int, longest_row: int) -> Pattern | None:
-    if terms_before_rows(left, right, most_terms, longest_row) is None:
+def pattern_of(left: Pattern, right: Pattern, limits: Limits, longest_row: int) -> Pattern | None:
+    if terms_before_rows(left, right, limits.terms, longest_row) is None:
         return None
     shape, ranges = (left.shape[0], right.shape[1]), _ranges(left.entries)
     given = ranges, *shape, left.starts, left.columns, longest_row, right.starts, right.columns
     starts = HOST.zeros(shape[0] + 1, INDEX)
     HOST.run(list_columns, ranges, *given, HOST.zeros(ranges * shape[1], INDEX), starts, 0, starts, work=CHUNK_ITEMS)
     entries, longest, _ = exclusive_scan(HOST, starts)
+    if entries > limits.entries:
+        return None
     columns = HOST.empty(entries, INDEX)
     HOST.run(list_columns, ranges, *given, HOST.zeros(ranges * shape[1], INDEX), starts, 1, columns, work=CHUNK_ITEMS)
     return Pattern.made(HOST, shape, starts, columns, longest)

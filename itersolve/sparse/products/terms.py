@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from itersolve.backends.kernel import SetUpKernel
+from itersolve.backends.lanes import sum_of_lanes
 from itersolve.backends.primitives import Indices, signed
 from itersolve.gpu.memory import Array
 from itersolve.sparse.limits import MAX_ENTRIES
 from itersolve.sparse.pattern import Pattern
-from itersolve.sparse.scan import RUN, exclusive_scan
+from itersolve.sparse.scan import exclusive_scan
 from itersolve.support.dtypes import INDEX
 
-MOST_IN_A_ROW = MAX_ENTRIES // RUN**2  # so that the scan's partial sums fit in 32 bits
+
+class Limits(NamedTuple):
+    terms: int
+    entries: int
 
 
 def terms_before_rows(left: Pattern, right: Pattern, most: int, longest_row: int) -> tuple[Array, int] | None:
@@ -18,8 +24,8 @@ def terms_before_rows(left: Pattern, right: Pattern, most: int, longest_row: int
     queue, rows = left.queue, left.shape[0]
     before = queue.zeros(rows + 1, INDEX)
     queue.run(count_terms, rows, left.starts, left.columns, longest_row, right.starts, before, work=left.mean_row)
-    total, largest, _ = exclusive_scan(queue, before)
-    return None if total > min(most, MAX_ENTRIES) or largest >= MOST_IN_A_ROW else (before, total)
+    total = exclusive_scan(queue, before).total
+    return None if total > most or total >= MAX_ENTRIES else (before, total)
 
 
 def kept_end(starts: Indices, row: int, longest_row: int) -> int:
@@ -33,6 +39,8 @@ def count_terms(
     first: int,
     end: int,
     step: int,
+    lane: int,
+    lanes: int,
     starts: Indices,
     columns: Indices,
     longest_row: int,
@@ -41,6 +49,6 @@ def count_terms(
 ) -> None:
     for row in range(first, end, step):
         total = 0
-        for k in range(signed(starts[row]), kept_end(starts, row, longest_row)):
+        for k in range(signed(starts[row]) + lane, kept_end(starts, row, longest_row), lanes):
             total += signed(right_starts[signed(columns[k]) + 1]) - signed(right_starts[columns[k]])
-        counts[row] = min(total, MOST_IN_A_ROW)
+        counts[row] = min(sum_of_lanes(total, lanes), MAX_ENTRIES)

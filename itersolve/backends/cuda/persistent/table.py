@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from itersolve.backends.cuda.persistent.grid import Grid
 from itersolve.backends.cuda.persistent.residence import Resident, private_bytes
-from itersolve.backends.cuda.persistent.writer import LANE_BITS, PersistentWriter
+from itersolve.backends.cuda.persistent.writer import PersistentWriter
+from itersolve.backends.cuda.writer import LANE_BITS
 from itersolve.backends.engine import size_of
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.matrix import Rows

@@ -9,10 +9,9 @@ from itersolve.compiler.nodes import Node
 from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.stage_writer import Parameter, function, indent, unpacked
 from itersolve.compiler.workspace import Workspace
-from itersolve.support.dtypes import INDEX, REAL
+from itersolve.support.dtypes import REAL
 
 STAGE_PARAMETERS = "arguments, integers, reals, sums, parts, barrier"
-LANE_BITS = "lane_bits"  # the parameter of a stage whose blocks each have their own number of lanes
 
 
 def padded(sums: int) -> int:
@@ -29,9 +28,6 @@ class PersistentWriter(RowsWriter):
     def __init__(self, plan: Plan, stage: Stage, lanes: int | None, warp_size: int) -> None:
         self._warp_size = warp_size
         super().__init__(plan, stage, lanes)
-        if lanes is None:
-            self.parameters.append(Parameter(LANE_BITS, INDEX, LANE_BITS, is_pointer=False))
-            self.setup.append("lanes = int64(1) << int64(lane_bits)")
 
     @cached_property
     def arguments(self) -> list[Parameter]:

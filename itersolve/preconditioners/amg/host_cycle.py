@@ -1,4 +1,4 @@
-"""A V-cycle over a hierarchy, as traced arithmetic: so all of it runs inside the graph."""
+"""A V-cycle over levels that come from the host, whose smoothers go by estimated eigenvalues."""
 
 from dataclasses import dataclass
 from typing import NamedTuple

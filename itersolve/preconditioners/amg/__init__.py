@@ -1,0 +1,1 @@
+"""Algebraic multigrid by smoothed aggregation. docs/multigrid.md describes the algorithm."""

@@ -1,0 +1,182 @@
+"""Rescales a matrix's rows and columns so that constants are nearly its null vectors, as aggregation assumes.
+
+A diffusion matrix has no row whose sum is of the other sign than its diagonal. Such rows show that the unknowns are on
+different scales. The diagonal then suggests the scales, and a few sweeps of Jacobi's method improve them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from itersolve.backends.kernel import SetUpKernel
+from itersolve.backends.lanes import own_entries, sum_of_lanes
+from itersolve.backends.primitives import Indices, Values, Words, atomic_add, signed, sqrt
+from itersolve.gpu.memory import Array
+from itersolve.preconditioners.amg.strength import phase_of_diagonal
+from itersolve.sparse.block_matrix import BlockMatrix, block_row
+from itersolve.sparse.search import row_of
+
+DEFICIT = 16  # a row is out of balance if its sum is below minus one part in so many of its diagonal
+PUSH = 4  # it is pushed if its other entries of the diagonal's sign come to over one part in so many
+MOST_PUSHED = 0.1  # of the rows, for relaxation to be of use
+SWEEPS = 16
+CONSTANT, ROOT_OF_DIAGONAL, DIAGONAL = range(3)  # what the columns may have been multiplied by
+
+
+class _Balance(NamedTuple):
+    """Counts of rows."""
+
+    deficits: int
+    pushed: int
+
+
+class Scaling(NamedTuple):
+    rows: Array
+    columns: Array
+
+    def applied_to(self, A: BlockMatrix) -> BlockMatrix:
+        values = A.queue.empty(A.values.size, A.values.dtype)
+        A.queue.run(scale, A.pattern.entries, *A.parts, A.nodes, A.height, *self, values, work=A.height**2)
+        return replace(A, values=values)
+
+
+def balancing(A: BlockMatrix, adjoint: BlockMatrix | None) -> Scaling | None:
+    """None if constants will do. A Hermitian matrix needs no adjoint, and stays Hermitian."""
+    right = _near_null_vector(A, is_hermitian=adjoint is None)
+    left = right if adjoint is None else _near_null_vector(adjoint, is_hermitian=False)
+    if left is None and right is None:
+        return None
+    return Scaling(_guess(A, CONSTANT) if left is None else left, _guess(A, CONSTANT) if right is None else right)
+
+
+def has_zeros(A: BlockMatrix, vector: Array) -> bool:
+    A.queue.run(find_zero, vector.size, vector, found := A.queue.report(1))
+    return bool(A.queue.read(found)[0])
+
+
+def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
+    if not (with_constants := _balance(A, None)).deficits:
+        return None
+    guesses = [_guess(A, ROOT_OF_DIAGONAL), _guess(A, DIAGONAL)]
+    with_root, with_diagonal = (_balance(A, guess) for guess in guesses)
+    if not (with_root.deficits and with_diagonal.deficits):
+        return guesses[with_root.deficits > 0]
+    if with_root.pushed > MOST_PUSHED * A.rows:  # as in a structure's matrix. No positive vector is near null
+        return guesses[0] if is_hermitian else None
+    if 2 * with_constants.deficits < with_root.deficits:
+        vector = _guess(A, CONSTANT)
+    else:
+        vector = guesses[2 * with_diagonal.deficits < with_root.deficits]
+    spare = A.queue.empty(A.rows, A.values.dtype)
+    for _ in range(SWEEPS):
+        A.queue.run(relax, A.rows, *A.parts, vector, spare, work=A.pattern.row_work)
+        vector, spare = spare, vector
+    return vector
+
+
+def _guess(A: BlockMatrix, kind: int) -> Array:
+    vector = A.queue.empty(A.rows, A.values.dtype)
+    A.queue.run(guess_from_diagonal, A.rows, *A.parts, kind, vector, work=A.pattern.mean_row)
+    return vector
+
+
+def _balance(A: BlockMatrix, vector: Array | None) -> _Balance:
+    """With no vector, of the constants."""
+    counts, given = A.queue.report(2), (0, A.values) if vector is None else (1, vector)
+    A.queue.run(weigh_rows, A.rows, *A.parts, *given, counts, work=A.pattern.row_work)
+    return _Balance(*A.queue.read(counts).tolist())
+
+
+@SetUpKernel
+def weigh_rows(
+    first: int,
+    end: int,
+    step: int,
+    lane: int,
+    lanes: int,
+    starts: Indices,
+    columns: Indices,
+    values: Values,
+    has_vector: int,
+    vector: Values,
+    counts: Words,
+) -> None:
+    deficits, pushed = 0, 0
+    for row in range(first, end, step):
+        phase, diagonal = phase_of_diagonal(starts, columns, values, row)
+        total, push = 0.0, 0.0
+        for k in own_entries(starts, row, lane, lanes):
+            term = (phase * values[k]).real * (vector[columns[k]].real if has_vector else 1.0)
+            total, push = total + term, push + (max(term, 0.0) if columns[k] != row else 0.0)
+        total, push = sum_of_lanes(total, lanes), sum_of_lanes(push, lanes)
+        if diagonal and lane == 0:
+            own = diagonal * (vector[row].real if has_vector else 1.0)
+            deficits, pushed = deficits + (-DEFICIT * total > own), pushed + (PUSH * push > own)
+    if deficits:
+        atomic_add(counts, 0, deficits)
+    if pushed and has_vector:
+        atomic_add(counts, 1, pushed)
+
+
+@SetUpKernel
+def guess_from_diagonal(
+    first: int, end: int, step: int, starts: Indices, columns: Indices, values: Values, kind: int, vector: Values
+) -> None:
+    for row in range(first, end, step):
+        size = 0.0 if kind == CONSTANT else phase_of_diagonal(starts, columns, values, row)[1]
+        vector[row] = 1.0 if size == 0 else 1 / size if kind == DIAGONAL else 1 / sqrt(size)
+
+
+@SetUpKernel
+def relax(
+    first: int,
+    end: int,
+    step: int,
+    lane: int,
+    lanes: int,
+    starts: Indices,
+    columns: Indices,
+    values: Values,
+    vector: Values,
+    relaxed: Values,
+) -> None:
+    """A damped sweep, which at most halves an entry, so that the vector stays positive."""
+    for row in range(first, end, step):
+        phase, diagonal = phase_of_diagonal(starts, columns, values, row)
+        total = 0.0
+        for k in own_entries(starts, row, lane, lanes):
+            total += (phase * values[k] * vector[columns[k]]).real
+        total, own = sum_of_lanes(total, lanes), vector[row].real
+        relaxed[row] = max(own - 2 * total / (3 * diagonal), own / 2) if diagonal else own
+
+
+@SetUpKernel
+def find_zero(first: int, end: int, step: int, vector: Values, found: Words) -> None:
+    for row in range(first, end, step):
+        if vector[row] == 0:
+            found[0] = 1
+
+
+@SetUpKernel
+def scale(
+    first: int,
+    end: int,
+    step: int,
+    starts: Indices,
+    columns: Indices,
+    values: Values,
+    nodes: int,
+    size: int,
+    left: Values,
+    right: Values,
+    scaled: Values,
+) -> None:
+    node = 0
+    for k in range(first, end, step):
+        node = row_of(starts, nodes, k, node)
+        origin, stride = block_row(starts, node, size, size)
+        for a in range(size):
+            for b in range(size):
+                place = origin + a * stride + k * size + b
+                scaled[place] = left[node * size + a].conjugate() * values[place] * right[signed(columns[k]) * size + b]

@@ -1,0 +1,130 @@
+"""The library's own multigrid, set up on the device of its matrix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from itersolve.compiler.bindings import Space, Untraced
+from itersolve.compiler.constant import Constant
+from itersolve.compiler.matrix import Matrix
+from itersolve.compiler.primitives import Value, named
+from itersolve.operators.linear_operator import MatrixOperator
+from itersolve.preconditioners.amg import scaling
+from itersolve.preconditioners.amg.cycle import Direct, Level, suits_single_precision, v_cycle
+from itersolve.preconditioners.amg.hierarchy import Hierarchy, Transfer
+from itersolve.preconditioners.amg.options import Unknowns
+from itersolve.preconditioners.amg.scaling import Scaling
+from itersolve.preconditioners.amg.usual_kernels import usual_kernels
+from itersolve.preconditioners.preconditioner import SetUpPreconditioner
+from itersolve.sparse.block_matrix import BlockMatrix, in_blocks
+from itersolve.sparse.coordinates import compressed
+from itersolve.sparse.formats.stored import StoredMatrix
+from itersolve.sparse.pattern import Pattern
+from itersolve.support.dtypes import DType, real_part, single, widest
+
+NOISE = 1e-12  # of a row's scale: the rounding of many levels' products, with a margin
+
+
+class _Kept(NamedTuple):
+    """By a refresh."""
+
+    pattern: Pattern
+    is_hermitian: bool
+    blocksize: int
+    dtype: DType
+    scaling: Scaling | None
+    transfers: list[Transfer]
+
+
+@dataclass(eq=False)
+class SmoothedAggregation(SetUpPreconditioner):
+    cycle: Level | Direct
+    precision: DType  # of the cycle
+    scales: tuple[Constant, ...]  # of the rows and of the columns, if the hierarchy is of a rescaled matrix
+    is_negated: bool
+    kept: Untraced[_Kept]
+    description: Untraced[str] = ""
+    may_be_stale: Untraced[bool] = False
+
+    def __matmul__(self, vector: Value) -> Value:
+        b = self.scales[0].beside(vector).conjugate() * vector if self.scales else vector
+        x = self.cycle.solve(named("rounded", b.astype(_like(b.dtype, self.precision))))
+        x = x.astype(_like(x.dtype, vector.dtype))
+        x = (self.scales[1].beside(x) * x).astype(x.dtype) if self.scales else x
+        return -x if self.is_negated else x
+
+    @property
+    def is_costly(self) -> bool:
+        return True
+
+    def can_be_refreshed(self, A: MatrixOperator) -> bool:
+        """A dense matrix's zeros may have moved."""
+        pattern, kept = A.matrix.pattern, self.kept
+        return pattern is kept.pattern and not pattern.is_dense and A.hermitian == kept.is_hermitian
+
+
+def build(A: MatrixOperator, unknowns: Unknowns, sign: int, may_round: bool, dtype: DType) -> SmoothedAggregation:
+    """For vectors of that type. A `sign`, the diagonal's, asks for a positive definite cycle."""
+    queue, size = A.matrix.queue, unknowns.blocksize if unknowns.blocksize > 1 else A.matrix.pattern.blocksize
+    wide = widest(A.dtype if unknowns.modes is None else np.result_type(A.dtype, unknowns.modes.values.dtype))
+    in_nodes = size > 1 or (unknowns.modes is not None and unknowns.modes.number > 1)
+    queue.prepare(usual_kernels(queue.gpu is not None, in_nodes, A.hermitian), wide)
+    finest, modes, scales, adjoint = _finest(A, size, wide), unknowns.modes_for(queue, A.rows, size, wide), None, None
+    if modes is None:
+        adjoint = None if A.hermitian else finest.adjoint()
+        scales = scaling.balancing(finest, adjoint)
+    elif not in_nodes and not scaling.has_zeros(finest, modes.values):  # rescaling turns one vector into constants
+        scales, modes = Scaling(modes.values, modes.values), None
+    if scales is not None:
+        finest, adjoint = scales.applied_to(finest), None
+    hierarchy = Hierarchy.of_one_level(finest, _noise(A))
+    hierarchy.coarsen(modes, A.hermitian, adjoint)
+    kept = _Kept(A.matrix.pattern, A.hermitian, size, wide, scales, hierarchy.transfers)
+    return _finished(A, hierarchy, kept, sign, may_round, dtype)
+
+
+def refresh(
+    old: SmoothedAggregation, A: MatrixOperator, sign: int, may_round: bool, dtype: DType
+) -> SmoothedAggregation:
+    """Only the numeric phase: the aggregates, the transfer operators and all patterns stay."""
+    kept = old.kept
+    finest = _finest(A, kept.blocksize, kept.dtype)
+    hierarchy = Hierarchy.of_one_level(kept.scaling.applied_to(finest) if kept.scaling else finest, _noise(A))
+    for transfer in kept.transfers:
+        hierarchy.descend(transfer)
+    return replace(_finished(A, hierarchy, kept, sign, may_round, dtype), may_be_stale=True)
+
+
+def _finest(A: MatrixOperator, size: int, dtype: DType) -> BlockMatrix:
+    return in_blocks(compressed(A.matrix) if A.matrix.pattern.is_dense else A.matrix, size).astype(dtype)
+
+
+def _noise(A: MatrixOperator) -> float:
+    """A matrix in single precision has its own rounding."""
+    return max(NOISE, float(np.finfo(A.dtype).eps))
+
+
+def _finished(
+    A: MatrixOperator, hierarchy: Hierarchy, kept: _Kept, sign: int, may_round: bool, dtype: DType
+) -> SmoothedAggregation:
+    inverse, precision = hierarchy.inverse(is_definite=sign != 0), dtype
+    if may_round and single(dtype) != dtype and suits_single_precision(hierarchy):
+        precision = single(dtype)
+    finest: Matrix | Space = A.space
+    if kept.scaling is None and kept.blocksize == 1:
+        finest = stored = cast(StoredMatrix, A.stored(dtype))
+        if precision != dtype:
+            finest = stored.rounded(single(stored.dtype))
+    cycle = v_cycle(hierarchy, inverse, finest, A.hermitian, precision)
+    scales = tuple(Constant(array, A.space) for array in kept.scaling or ())
+    sizes = " → ".join(f"{matrix.rows:,}" for matrix in hierarchy.matrices)
+    description = f"levels of {sizes} rows, in {real_part(precision)}" + ", the last only smoothed" * (inverse is None)
+    return SmoothedAggregation(cycle, real_part(precision), scales, sign < 0, kept, description)
+
+
+def _like(dtype: DType, precision: DType) -> DType:
+    """Real or complex as the first, with the digits of the second."""
+    return np.result_type(real_part(precision), single(dtype))
