@@ -18,21 +18,22 @@ def first_solves(bench):
     title = f"## The first `solve(A, b)` of a new process, on {first_solve.SIDE**2:,} rows of host data, s"
     rows = [
         Row("GPU", partial(_empty_then_warm, device=bench.gpu), fills_cache=False),
+        Row('GPU, `M="amg"`', partial(_empty_then_warm, device=bench.gpu, M="amg"), fills_cache=False),
         Row("CPU", partial(_empty_then_warm, device="cpu"), needs_gpu=False, fills_cache=False),
     ]
     return [Table(title, ["device", "`import itersolve`", "with an empty cache", "with a warm cache"], rows)]
 
 
-def _empty_then_warm(bench, device):
+def _empty_then_warm(bench, device, M="auto"):
     with tempfile.TemporaryDirectory() as cache:
         # The CUDA driver keeps compiled code too.
         environment = os.environ | {"ITERSOLVE_CACHE": cache, "CUDA_CACHE_PATH": f"{cache}/driver"}
-        empty, warm = _run(device, environment), _run(device, environment)
+        empty, warm = _run(device, M, environment), _run(device, M, environment)
     return [f"{seconds:.2f}" for seconds in (warm["import_seconds"], empty["solve_seconds"], warm["solve_seconds"])]
 
 
-def _run(device, environment):
-    command = [sys.executable, first_solve.__file__, device]
+def _run(device, M, environment):
+    command = [sys.executable, first_solve.__file__, device, M]
     process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=_PATIENCE_SECONDS)
     if process.returncode:
         raise RuntimeError(process.stderr.strip().rpartition("\n")[2] or f"status {process.returncode}")

@@ -20,7 +20,7 @@ class Staleness:
         return self._limit(min(-math.log10(rtol), MOST_DIGITS) if rtol else MOST_DIGITS)
 
     def note(self, outcome: SolveOutcome, is_refreshed: bool) -> None:
-        if not 0 < outcome.residual <= outcome.first_residual < math.inf:
+        if not all(0 < norm < math.inf for norm in (outcome.first_residual, outcome.residual)):
             return
         digits = math.log10(outcome.first_residual) - math.log10(outcome.residual)
         if is_refreshed:

@@ -107,13 +107,13 @@ def test_the_scan(site):
     for size in (0, 1, RUN, RUN + 1, RUN**2, RUN**2 + 1, RUN * site.rows + 5):
         counts = np.random.default_rng(size).integers(9, size=size)
         scanned = site.queue.take(counts, INDEX)
-        assert exclusive_scan(site.queue, scanned) == counts.sum()
+        assert exclusive_scan(site.queue, scanned).total == counts.sum()
         np.testing.assert_array_equal(site.queue.read(scanned), counts.cumsum() - counts)
 
 
 def test_the_scan_counts_beyond_two_to_the_31(site):
     scanned = site.queue.take(np.full(70, 50_000_000), INDEX)
-    assert exclusive_scan(site.queue, scanned) == 3_500_000_000
+    assert exclusive_scan(site.queue, scanned).total == 3_500_000_000
     np.testing.assert_array_equal(site.queue.read(scanned), 50_000_000 * np.arange(70))
 
 
