@@ -306,7 +306,7 @@ class SimulatedDriver:
             return lambda: self.simulator.launch_together(kernel.function, *shape, args(), self._allocation)
         names = kernel.function.__globals__
         body = names.get(kernel.function.__name__.removesuffix("_kernel"))
-        if "atomic_add" in names and "barrier" in body.__code__.co_names:
+        if "atomic_add" in names and ("barrier" in body.__code__.co_names or parts[2]()):  # or it has lanes
             return lambda: self.simulator.launch(kernel.function, grid, block, shared_bytes, args())
         if "atomic_add" in names:
             return lambda: self.simulator.launch_in_turn(kernel.function, grid[0], block[0], args())

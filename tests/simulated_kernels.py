@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import queue
 import random
 import sys
 import threading
@@ -50,6 +51,7 @@ class Block:
         self.index, self.shape, self.failures = Dim3(*index), shape, []
         self._alive, self._votes = math.prod(shape), []
         self._barrier = threading.Condition()
+        self.post = [queue.SimpleQueue() for _ in range(self._alive)]  # for each thread, from its warp's other
 
     def run(self, function, args, order):
         threads = [BlockThread(self, position, function, args) for position in np.ndindex(*self.shape)]
@@ -105,6 +107,16 @@ class BlockThread(threading.Thread):
         return int(any(self.block.meet(value)))
 
 
+def _indivisible(function):
+    lock = threading.Lock()
+
+    def call(*args):
+        with lock:
+            return function(*args)
+
+    return call
+
+
 class Simulator(TeamPrimitives):
     """Also the target that the library's kernel functions are built on."""
 
@@ -112,7 +124,7 @@ class Simulator(TeamPrimitives):
 
     def __init__(self):
         names = "atomic_add", "atomic_max", "claim", "bits_of", "from_bits", "scramble"
-        self.SET_UP = {name: getattr(primitives, name) for name in names}
+        self.SET_UP = {name: _indivisible(getattr(primitives, name)) for name in names}
         self.cuda, self._offered = RunningKernel(), {}
         self._random = random.Random(0)
 
@@ -148,6 +160,13 @@ class Simulator(TeamPrimitives):
         value = self._offered[thread ^ distance]
         self.cuda.syncthreads()
         return value
+
+    def other_lane(self, value, distance, lanes):
+        """Other groups of lanes may be on another branch, so there is no barrier."""
+        assert distance < lanes <= self.warp_size
+        thread, post = self.cuda.threadIdx.x, threading.current_thread().block.post
+        post[thread ^ distance].put(value)
+        return post[thread].get(timeout=20)
 
     def take_ticket(self, counter, last):
         taken = counter[0]

@@ -1,4 +1,4 @@
-"""A heavy solve is launched by hand until it is long or comes again, which changes nothing but the count of launches."""
+"""A heavy solve is launched by hand until it is long or comes again, which changes only the count of launches."""
 
 import pytest
 

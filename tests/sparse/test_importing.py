@@ -8,7 +8,7 @@ import itersolve
 from itersolve.sparse.coordinates import compressed
 from itersolve.sparse.importing import import_matrix
 from itersolve.sparse.raw import raw_matrix
-from itersolve.sparse.scan import RUN, exclusive_scan
+from itersolve.sparse.scan import SHORTEST_RUN, exclusive_scan
 from itersolve.support.dtypes import INDEX
 from tests.judge import line, random_vector
 from tests.matrices import LikeCupy, arrays_of, canonical, on_device, scattered
@@ -104,7 +104,7 @@ def test_repeats_are_summed_in_the_order_given_so_every_run_has_the_same_bits(si
 
 
 def test_the_scan(site):
-    for size in (0, 1, RUN, RUN + 1, RUN**2, RUN**2 + 1, RUN * site.rows + 5):
+    for size in (0, 1, 33, SHORTEST_RUN, SHORTEST_RUN + 1, 32 * site.rows + 5):
         counts = np.random.default_rng(size).integers(9, size=size)
         scanned = site.queue.take(counts, INDEX)
         assert exclusive_scan(site.queue, scanned).total == counts.sum()
