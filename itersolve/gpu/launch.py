@@ -13,6 +13,7 @@ from itersolve.gpu.stream import Stream
 
 Dimensions = tuple[int, int, int]
 ONE: Dimensions = (1, 1, 1)
+_MOST_WORDS = 24
 
 
 class Launch:
@@ -68,6 +69,24 @@ class Launch:
             driver.call(
                 doing, "cuLaunchCooperativeKernel", self.kernel.handle, *shape, stream.handle, self.arguments_address
             )
+
+
+class Launcher:
+    """For kernels that are launched once, where a `Launch` would take as long to make as to queue."""
+
+    def __init__(self, stream: Stream) -> None:
+        self._stream, self._context, self._words = stream, stream.device.context, array("q", bytes(8 * _MOST_WORDS))
+        first = self._words.buffer_info()[0]
+        self._pointers = array("Q", range(first, first + 8 * _MOST_WORDS, 8))
+
+    def enqueue(self, name: str, kernel: Kernel, blocks: int, threads: int, words: "array[int]") -> None:
+        memoryview(self._words)[: len(words)] = words
+        with self._context:
+            (status,) = self._context.api.cuLaunchKernel(
+                kernel.handle, blocks, 1, 1, threads, 1, 1, 0, self._stream.handle, self._pointers.buffer_info()[0], 0
+            )
+        if status != driver.SUCCESS:
+            raise driver.failure(f"launching {name}", "cuLaunchKernel", status)
 
 
 def _as_word(scalar: np.generic) -> int:

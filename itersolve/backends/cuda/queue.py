@@ -1,9 +1,9 @@
 """Set-up on a GPU, on the stream that the solver's kernels run on too."""
 
+import array as packed
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from math import inf, prod, sqrt
-from operator import index
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from itersolve.gpu import bulk_upload, copier
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, prepare_kernels
-from itersolve.gpu.launch import Launch
+from itersolve.gpu.launch import Launcher
 from itersolve.gpu.memory import Array, ArrayAllocator, GpuArray
 from itersolve.gpu.signatures import Pointer, View
 from itersolve.gpu.stream import Stream
@@ -46,7 +46,7 @@ class GpuQueue(Queue):
         self.gpu, self._context, self._is_closed = gpu, gpu.context, False
         with self._context:
             self.stream = Stream.spare_or_new(gpu)
-        self.allocator = ArrayAllocator(self.stream)
+        self.allocator, self._launcher = ArrayAllocator(self.stream), Launcher(self.stream)
 
     def empty(self, size: int, dtype: DType) -> GpuArray:
         return self.allocator.new(size, dtype, zeroed=False)
@@ -85,15 +85,10 @@ class GpuQueue(Queue):
         lanes = choose_lanes(work, work, gpu, gpu.resident_threads // items, 2) if kernel.has_lanes else 1
         each = max(1, min(items // gpu.resident_threads, _MOST_ITEMS_PER_THREAD // max(work, 1)))
         words = [items, each * gpu.warp_size // lanes, lanes.bit_length() - 1]
-        words += [given.address if isinstance(given, GpuArray) else index(given) for given in arguments]
+        words += [given.address if type(given) is GpuArray else given for given in arguments]  # type: ignore[misc]
         grid = 1 if kernel.has_barriers else -(-items * lanes // (each * block))
-        launch = Launch(kernel.name, _load(gpu, kernel, types_of(arguments)), (grid, 1, 1), (block, 1, 1), words)
-
-        def enqueue() -> None:
-            with self._context:
-                launch.enqueue(self.stream)
-
-        return enqueue
+        loaded = _load(gpu, kernel, types_of(arguments))
+        return partial(self._launcher.enqueue, kernel.name, loaded, grid, block, packed.array("q", words))
 
     def prepare(self, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
         _prepare(self.gpu, kernels, values)

@@ -16,7 +16,7 @@ from itersolve.sparse.pattern import Pattern
 from itersolve.sparse.products import Limits, product, product_pattern
 
 # The most rows that are inverted. On a GPU a small level costs its kernels' latency, and on the CPU next to nothing.
-COARSEST_ON_GPU, COARSEST_ON_CPU = 700, 100
+COARSEST_ON_GPU, COARSEST_ON_CPU = 500, 100
 # Damping of the prolongator's smoothing. With convection, the cycle diverges if it is much above 1.
 HERMITIAN_DAMPING, OTHER_DAMPING = 1.5, 1.0
 
@@ -60,9 +60,8 @@ class Hierarchy:
 
     @property
     def ends_small(self) -> bool:
-        """The finest level is never inverted: only the smoother above makes up for a pivot that is dropped."""
         last = self.matrices[-1]
-        return bool(self.transfers) and last.rows <= (COARSEST_ON_CPU if last.queue.gpu is None else COARSEST_ON_GPU)
+        return last.rows <= (COARSEST_ON_CPU if last.queue.gpu is None else COARSEST_ON_GPU)
 
     def inverse(self, is_definite: bool) -> Array | None:
         """Of the last level, if that is small enough."""

@@ -11,6 +11,7 @@ from itersolve.compiler.bindings import Space, Untraced
 from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
+from itersolve.gpu.memory import Array
 from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.preconditioners.amg import scaling
 from itersolve.preconditioners.amg.cycle import Direct, Level, suits_single_precision, v_cycle
@@ -80,10 +81,13 @@ def build(A: MatrixOperator, unknowns: Unknowns, sign: int, may_round: bool, dty
         scales, modes = Scaling(modes.values, modes.values), None
     if scales is not None:
         finest, adjoint = scales.applied_to(finest), None
+    A.stored(dtype)  # it may wait for the device, which is best done before the levels are queued
     hierarchy = Hierarchy.of_one_level(finest, _noise(A))
     hierarchy.coarsen(modes, A.hermitian, adjoint)
+    inverse = hierarchy.inverse(is_definite=sign != 0)
+    precision = _precision(hierarchy, may_round, dtype)
     kept = _Kept(A.matrix.pattern, A.hermitian, size, wide, scales, hierarchy.transfers)
-    return _finished(A, hierarchy, kept, sign, may_round, dtype)
+    return _finished(A, hierarchy, inverse, kept, sign, precision, dtype)
 
 
 def refresh(
@@ -92,10 +96,14 @@ def refresh(
     """Only the numeric phase: the aggregates, the transfer operators and all patterns stay."""
     kept = old.kept
     finest = _finest(A, kept.blocksize, kept.dtype)
+    A.stored(dtype)
     hierarchy = Hierarchy.of_one_level(kept.scaling.applied_to(finest) if kept.scaling else finest, _noise(A))
+    # Going by the finest level alone spares a wait for the others. If they prove worse, the hierarchy is found stale.
+    precision = _precision(hierarchy, may_round and old.precision != real_part(dtype), dtype)
     for transfer in kept.transfers:
         hierarchy.descend(transfer)
-    return replace(_finished(A, hierarchy, kept, sign, may_round, dtype), may_be_stale=True)
+    inverse = hierarchy.inverse(is_definite=sign != 0)
+    return replace(_finished(A, hierarchy, inverse, kept, sign, precision, dtype), may_be_stale=True)
 
 
 def _finest(A: MatrixOperator, size: int, dtype: DType) -> BlockMatrix:
@@ -107,12 +115,19 @@ def _noise(A: MatrixOperator) -> float:
     return max(NOISE, float(np.finfo(A.dtype).eps))
 
 
+def _precision(hierarchy: Hierarchy, may_round: bool, dtype: DType) -> DType:
+    return single(dtype) if may_round and single(dtype) != dtype and suits_single_precision(hierarchy) else dtype
+
+
 def _finished(
-    A: MatrixOperator, hierarchy: Hierarchy, kept: _Kept, sign: int, may_round: bool, dtype: DType
+    A: MatrixOperator,
+    hierarchy: Hierarchy,
+    inverse: Array | None,
+    kept: _Kept,
+    sign: int,
+    precision: DType,
+    dtype: DType,
 ) -> SmoothedAggregation:
-    inverse, precision = hierarchy.inverse(is_definite=sign != 0), dtype
-    if may_round and single(dtype) != dtype and suits_single_precision(hierarchy):
-        precision = single(dtype)
     finest: Matrix | Space = A.space
     if kept.scaling is None and kept.blocksize == 1:
         finest = stored = cast(StoredMatrix, A.stored(dtype))

@@ -62,9 +62,8 @@ class DiagonalMatrix(StoredMatrix):
     def rounded(self, dtype: DType) -> Self:
         """It gets its own codes, since an update may replace this matrix and keep the copy."""
         queue = self.source.queue
-        return replace(
-            self, dtype=dtype, values=converted(queue, self.values, dtype), codes=queue.take(self.codes, BYTE)
-        )
+        codes = queue.take(self.codes, BYTE) if self.is_coded else queue.empty(0, BYTE)
+        return replace(self, dtype=dtype, values=converted(queue, self.values, dtype), codes=codes)
 
     @property
     def tiles(self) -> Tiles:
