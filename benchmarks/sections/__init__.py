@@ -1,11 +1,12 @@
 """What whole_solve.py measures. A section is a function from a `Bench` to its tables."""
 
-from sections import drift, large, long_rows, memory, multigrid, small, startup
+from sections import drift, large, long_rows, memory, multigrid, multigrid_on_cpu, small, startup
 
 SECTIONS = {
     "families": large.whole_solves,
     "multigrid": multigrid.whole_solves,
     "multigrid-growth": multigrid.growth,
+    "multigrid-cpu": multigrid_on_cpu.whole_solves,
     "scipy": large.drop_in_cg,
     "host": large.from_the_host,
     "small": small.one_small_solve,

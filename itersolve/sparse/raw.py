@@ -96,13 +96,36 @@ def _from_scipy(A: Any, name: str) -> RawMatrix:
 
 def _from_torch(A: Any, name: str) -> RawMatrix:
     layout = str(A.layout).removeprefix("torch.sparse_")
-    if layout not in ("csr", "csc", "coo") or A.ndim != 2 or A.dense_dim():
+    if layout not in ("csr", "csc", "coo", "bsr") or A.ndim != 2 or A.dense_dim():
         raise TypeError(f"{name} is a {A.ndim}-D tensor in {A.layout}: pass a 2-D {name}.to_sparse_csr()")
     shape = _square(A.shape, name)
+    if layout == "bsr":
+        return _from_torch_blocks(A, name, shape)
     if layout == "coo":  # the public accessors refuse a tensor that has not been coalesced
         return _of_arrays(name, layout, shape, A._values(), tuple(A._indices()))
     indices = (A.crow_indices(), A.col_indices()) if layout == "csr" else (A.ccol_indices(), A.row_indices())
     return _of_arrays(name, layout, shape, A.values(), indices)
+
+
+def _from_torch_blocks(A: Any, name: str, shape: tuple[int, int]) -> RawMatrix:
+    """PyTorch lists the entries, on the tensor's own device."""
+    torch, starts, columns, blocks = sys.modules["torch"], A.crow_indices(), A.col_indices(), A.values()
+    count, height, width = blocks.shape
+    fits = (len(starts) - 1, len(columns)) == (shape[0] / height, count)
+    is_ordered = fits and (starts[0] == 0) & (starts[-1] == count) & (starts[:-1] <= starts[1:]).all()
+    if not (is_ordered and ((columns >= 0) & (columns < shape[1] // width)).all()):
+        indptr, indices, data = (as_host(_view(part, name)) for part in (starts, columns, blocks))
+        check_structure(SimpleNamespace(format="bsr", shape=shape, data=data, indptr=indptr, indices=indices), name)
+
+    def spread(nodes: Any, size: int, axes: tuple[int, int]) -> Any:
+        within = torch.arange(size, dtype=nodes.dtype, device=A.device).reshape(axes)
+        return (size * nodes[:, None, None] + within).expand(blocks.shape).flatten()
+
+    rows = torch.repeat_interleave(starts.diff())
+    entries = spread(rows, height, (height, 1)), spread(columns, width, (1, width))
+    raw = _of_arrays(name, "coo", shape, blocks.flatten(), entries)
+    raw.values_shape, raw.blocksize = tuple(blocks.shape), height if height == width else 1
+    return raw
 
 
 def _from_jax(A: Any, name: str) -> RawMatrix:

@@ -80,13 +80,8 @@ QUICK = list(KINDS)[:9]  # the others compile more kernels
 def test_each_kind_of_matrix_takes_few_iterations(where, kind):
     make, most = KINDS[kind]
     A = make()
-    result = solved(A, A @ random_vector(A.shape[0], A.dtype), M="amg", mode=mode_for(where), device=where)
+    result = solved(A, A @ random_vector(A.shape[0], A.dtype), M="amg", device=where)
     assert result.iterations <= most
-
-
-def mode_for(where):
-    """A persistent kernel of a whole cycle takes long to compile."""
-    return "auto" if where == "cpu" else "conditional"
 
 
 def levels_of(solver):
@@ -173,7 +168,7 @@ def test_coordinates_stand_for_the_modes_and_a_bsr_matrix_gives_its_blocks(where
     nodes, modes = gallery.elasticity3d_nodes(8), gallery.elasticity3d_modes(8)
 
     def iterations(A, **options):
-        return solved(A, b, M=AMG(**options), mode=mode_for(where), device=where).iterations
+        return solved(A, b, M=AMG(**options), device=where).iterations
 
     with_modes = iterations(A, near_nullspace=modes, blocksize=3)
     assert with_modes <= 25
@@ -182,12 +177,31 @@ def test_coordinates_stand_for_the_modes_and_a_bsr_matrix_gives_its_blocks(where
 
 
 @slow
+def test_a_pytorch_bsr_tensor_gives_its_blocks_and_takes_new_values(where):
+    torch = pytest.importorskip("torch")
+    A, b = gallery.elasticity3d(6).tobsr((3, 3)), random_vector(3 * 6 * 49)
+
+    def tensor(indptr=A.indptr, indices=A.indices):
+        parts = (torch.tensor(part, device=where) for part in (indptr, indices, A.data))
+        return torch.sparse_bsr_tensor(*parts, A.shape, device=where, check_invariants=False)
+
+    with itersolve.Solver(tensor(), M="amg", device=where) as solver:
+        assert check(solver.solve(b), A, b).iterations == solved(A, b, M="amg", device=where).iterations
+        solver.update(values=2 * tensor().values())
+        assert check(solver.solve(b), 2 * A, b).converged
+    with pytest.raises(ValueError, match="malformed BSR matrix: indptr starts at"):
+        itersolve.solve(tensor(indptr=A.indptr[::-1].copy()), b)
+    with pytest.raises(ValueError, match="malformed BSR matrix: block column index"):
+        itersolve.solve(tensor(indices=A.indices + 1), b)
+
+
+@slow
 def test_modes_that_depend_on_each_other_and_blocks_with_gaps_and_no_symmetry(where):
     A = sp.csr_array(sp.kron(gallery.convection_diffusion(40), [[2.0, 0], [0.1, 1]]))
     A.eliminate_zeros()
     modes = np.tile([[1.0, 0, 2], [0, 1, 3]], (1600, 1))
     M = AMG(near_nullspace=modes, blocksize=2)
-    assert solved(A, random_vector(3200), M=M, mode=mode_for(where), device=where).iterations <= 20
+    assert solved(A, random_vector(3200), M=M, device=where).iterations <= 20
 
 
 @slow
@@ -195,7 +209,7 @@ def test_one_near_null_vector_with_signs(where):
     signs = np.random.default_rng(0).choice([-1.0, 1.0], 3600)
     A = sp.csr_array(sp.diags_array(signs) @ GRID @ sp.diags_array(signs))
     M = AMG(near_nullspace=signs)
-    assert solved(A, random_vector(3600), M=M, mode=mode_for(where), device=where).iterations <= 18
+    assert solved(A, random_vector(3600), M=M, device=where).iterations <= 18
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import itersolve
 from itersolve.preconditioners.amg import hierarchy
 from tests.judge import check, line, random_vector
-from tests.preconditioners.test_multigrid import cycle_of, mode_for
+from tests.preconditioners.test_multigrid import cycle_of
 
 SIDE = 60
 B = random_vector(SIDE**2)
@@ -21,7 +21,7 @@ def diffusion(along_x, along_y):
 
 @pytest.fixture
 def solver(where):
-    with itersolve.Solver(diffusion(1, 1e-3), M="amg", mode=mode_for(where), device=where) as made:
+    with itersolve.Solver(diffusion(1, 1e-3), M="amg", device=where) as made:
         yield made
 
 

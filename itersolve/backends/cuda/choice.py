@@ -35,6 +35,7 @@ def cuda_engine(
 def _persistent_wins(iteration: list[Stage], bindings: Bindings, device: Device) -> bool:
     return (
         len(iteration) <= MOST_STAGES
+        and not any(stage.is_coarse for stage in iteration)  # each number of levels would be another compilation
         and all(_loads(stage, bindings) <= MOST_LOADS * device.multiprocessors for stage in iteration)
         and all(bindings[stage.dots.detail].size <= LONGEST_BASIS for stage in iteration if stage.dots)
         and why_not_on(device, "persistent") is None
