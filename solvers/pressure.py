@@ -36,7 +36,7 @@ def project(velocity: Sequence[Grid], spacing: float, device: str = "auto") -> t
     """
     source = -divergence(velocity, spacing)
     A = neumann_laplacian(source.shape, spacing)
-    # In a time loop, keep an itersolve.Solver instead: setting multigrid up costs more than a solve.
+    # In a time loop, keep an itersolve.Solver instead: setting multigrid up costs as much as a solve or two.
     result = itersolve.solve(
         A, source.ravel(), method="cg", M="amg", nullspace="constant", rtol=1e-10, device=device, warn=False
     )

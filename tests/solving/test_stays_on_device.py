@@ -91,6 +91,19 @@ def test_set_up_update_and_solve(card, to_device, traffic, storage, M):
     assert traffic.growth(card, storage, partial(life_of_a_solver, Arrays(to_device), storage, M)) <= 0
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [itersolve.gallery.triangles2d, itersolve.gallery.convection2d])
+def test_multigrids_levels(traffic, make):
+    library, crossed = Cupy(), []
+    for side in (200, 400):
+        traffic.total, A = 0, make(side)
+        with itersolve.Solver(library.matrix(A), M="amg", rtol=RTOL) as solver:
+            solver.update(values=library.array(2 * A.data))
+            assert_solves(library, 2 * A, b := random_vector(A.shape[0]), solver.solve(library.array(b)).x)
+        crossed.append(traffic.total)
+    assert 0 < crossed[1] < crossed[0] + BYTES_FOR_BLOCKS
+
+
 def test_solve_and_scipys_cg(cooperative, to_device, traffic):
     assert traffic.growth(cooperative, "csr", partial(one_off_solves, Arrays(to_device))) <= 0
 
