@@ -34,8 +34,8 @@ class Queue(ABC):
         """Itself, or a copy if it is borrowed."""
 
     @abstractmethod
-    def read(self, array: Array, count: int | None = None) -> HostArray:
-        """Waits for it, or for its first entries. The result may be the array itself."""
+    def read(self, array: Array) -> HostArray:
+        """Waits for it. The result may be the array itself."""
 
     def run(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> None:
         """`work` is roughly the entries that each item goes through."""

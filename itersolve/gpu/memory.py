@@ -90,8 +90,8 @@ class GpuArray:
         """Frees memory that it shares with no other array, even if something still refers to this one."""
         self._owner = None
 
-    def read(self, count: int | None = None) -> HostArray:
-        host = np.empty(self.size if count is None else count, self.dtype)
+    def read(self) -> HostArray:
+        host = np.empty(self.size, self.dtype)
         with self._stream.device.context:
             self._stream.download(host, self.address)
             self._stream.wait("setting up")

@@ -25,8 +25,12 @@ class CG(Method):
     def _without_options(self) -> Method | None:
         return super()._without_options and self
 
+    def _preconditions_first(self, s: MethodState) -> bool:
+        """That spares one application. At a step's end it fuses with `r`'s update, and a subclass expects it there."""
+        return s.M.is_costly and type(self) is CG
+
     def start(self, s: MethodState) -> None:
-        if s.M.is_costly:
+        if self._preconditions_first(s):
             s.rho = 1.0
         else:
             s.z = s.M @ s.r
@@ -36,7 +40,7 @@ class CG(Method):
         s.doubtful, s.futile_steps = False, 0
 
     def step(self, s: MethodState) -> Value:
-        if s.M.is_costly:  # any other is applied at the end, where it fuses with the update of r
+        if self._preconditions_first(s):
             _precondition(s)
         s.x = s.x + s.alpha * s.p  # a step late, so that p is read once
         s.p = s.z + s.beta * s.p
@@ -48,7 +52,7 @@ class CG(Method):
         s.alpha = where(s.doubtful, 0.0, s.rho / curvature)
         r = s.r if s.M.diagonal is None else s.z / s.M.diagonal.beside(s.z)  # then r need not be stored
         s.r = r - s.alpha * s.q
-        if not s.M.is_costly:
+        if not self._preconditions_first(s):
             _precondition(s)
         return norm(s.r)
 

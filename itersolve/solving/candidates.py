@@ -102,6 +102,6 @@ def _candidate(
                 'Use M="jacobi", or method="gmres", which takes any'
             )
         used = definite
-    if used is not None and method._bears_rounding:
+    if used is not None and method._bears_rounding and method._without_options is not None:  # not a user's subclass
         used = used._with_rounding()
     return Candidate(method, used, None if M is None else M._name, gives_way_after)

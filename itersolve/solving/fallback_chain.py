@@ -25,6 +25,8 @@ from itersolve.support.dtypes import working_dtype
 from itersolve.support.handles import Cancellation
 from itersolve.support.interrupts import relaying_interrupts, uninterrupted
 
+_NO_FAULTS = (Status.MAX_ITERATIONS, Status.STAGNATED)  # a good preconditioner can end so too
+
 
 class FallbackChain:
     latest: CompiledSolve
@@ -92,12 +94,14 @@ class FallbackChain:
             # No method can mend a NaN in the input.
             if outcome.status is Status.CONVERGED or not left or not math.isfinite(outcome.first_residual):
                 return [outcome]
-            if on_trial:
+            is_stale = on_trial and (self._staleness.is_suspected or outcome.status not in _NO_FAULTS)
+            goes_on = is_stale or (on_trial and outcome.status is Status.MAX_ITERATIONS)
+            if is_stale:
                 self.replace_operator(self.A, "rebuild")
-            elif outcome.status not in self.candidates[number].gives_way_after:
+            if not goes_on and outcome.status not in self.candidates[number].gives_way_after:
                 return [outcome]
             rest = replace(request, x0=request.x, limits=limits | {"maxiter": left})
-            return [outcome, *self.start(rest, cancellation, number + (not on_trial), may_rebuild)()]
+            return [outcome, *self.start(rest, cancellation, number + (not goes_on), may_rebuild)()]
 
         return complete
 

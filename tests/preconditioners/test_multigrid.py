@@ -6,6 +6,7 @@ import scipy.sparse as sp
 
 import itersolve
 from itersolve import gallery
+from itersolve.methods import dot, norm
 from itersolve.preconditioners import AMG
 from itersolve.preconditioners.amg import hierarchy, preconditioner
 from itersolve.sparse import products
@@ -34,6 +35,21 @@ def with_a_hub(side, kind="both"):
     return sp.csr_array(sp.block_diag([gallery.poisson2d(side), [[1.0]]]) + sp.diags_array(links.sum(axis=1)) - links)
 
 
+def with_small_hubs(hubs=6, links=60):
+    n = GRID.shape[0]
+    tied = np.random.default_rng(0).choice(n, hubs * links, replace=False)
+    spokes = sp.coo_array((np.ones(tied.size), (tied, n + np.arange(tied.size) % hubs)), (n + hubs,) * 2)
+    return sp.csr_array(sp.block_diag([GRID, sp.csr_array((hubs, hubs))]) + laplacian(spokes))
+
+
+def chain_of_stars(hubs=150, leaves=120):
+    nodes = np.arange(1, hubs * (1 + leaves))
+    links = sp.coo_array(
+        (np.ones(nodes.size), (nodes, np.where(nodes < hubs, nodes - 1, nodes % hubs))), (nodes.size + 1,) * 2
+    )
+    return sp.csr_array(laplacian(links) + 1e-8 * sp.eye_array(nodes.size + 1))
+
+
 def with_fixed_rows(A, penalty=None):
     """As boundary conditions are often imposed."""
     is_fixed = np.arange(A.shape[0]) % 61 == 0
@@ -57,6 +73,8 @@ KINDS = {
     "rescaled": (lambda: sp.csr_array(scales(3600) @ GRID @ scales(3600)), 18),
     "singular": (lambda: laplacian(sp.triu(GRID, 1)), 18),
     "a hub": (lambda: with_a_hub(60), 20),
+    "small hubs": (with_small_hubs, 20),
+    "a chain of stars": (chain_of_stars, 20),
     "penalty rows": (lambda: with_fixed_rows(GRID, 1e8), 18),
     "convection": (lambda: gallery.convection2d(60), 18),
     "rows rescaled": (lambda: sp.csr_array(scales(3600) @ GRID), 14),
@@ -73,7 +91,7 @@ KINDS = {
     "float32": (lambda: GRID.astype(np.float32), 12),
     "complex64": (lambda: sp.csr_array(GRID + 0.002j * SKEW, dtype=np.complex64), 14),
 }
-QUICK = list(KINDS)[:9]  # the others compile more kernels
+QUICK = list(KINDS)[:11]  # the others compile more kernels
 
 
 @pytest.mark.parametrize("kind", [kind if kind in QUICK else pytest.param(kind, marks=slow) for kind in KINDS])
@@ -210,6 +228,59 @@ def test_one_near_null_vector_with_signs(where):
     A = sp.csr_array(sp.diags_array(signs) @ GRID @ sp.diags_array(signs))
     M = AMG(near_nullspace=signs)
     assert solved(A, random_vector(3600), M=M, device=where).iterations <= 18
+
+
+@slow
+def test_one_near_null_vector_that_all_but_vanishes_at_the_boundary():
+    wave = np.sin(np.pi * np.arange(60) / 59)
+    M = AMG(near_nullspace=np.outer(wave, wave).ravel() + 1e-12)
+    assert solved(GRID, random_vector(3600), M=M, device="cpu").iterations <= 18
+
+
+@slow
+def test_many_modes_without_a_block_size():
+    A, M = gallery.elasticity3d(8), AMG(near_nullspace=gallery.elasticity3d_modes(8))
+    assert solved(A, random_vector(A.shape[0]), M=M, device="cpu").iterations <= 40
+
+
+@slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: gallery.poisson2d(30) - (0.6 + 0.05j) * sp.eye_array(900),
+        lambda: np.random.default_rng(0).standard_normal((600, 600)),
+    ],
+    ids=["waves", "random"],
+)
+def test_a_matrix_of_another_kind_gets_pyamgs_levels(where, make):
+    A = make()
+    b = random_vector(A.shape[0])
+    expected = solved(A, b, M=AMG(max_levels=25), device=where)
+    assert solved(A, b, M="amg", device=where).iterations == expected.iterations
+
+
+def test_a_zero_on_the_diagonal_is_refused_at_first_and_in_an_update(where):
+    A = GRID.copy()
+    A[70, 70] = 0
+    with pytest.raises(ValueError, match="zero or too small to invert in row 70"):
+        itersolve.Solver(A, M="amg", device=where)
+    with itersolve.Solver(GRID, method="bicgstab", M="amg", device=where) as solver:
+        with pytest.raises(ValueError, match="zero or too small to invert in row 70"):
+            solver.update(A)
+
+
+@slow
+def test_a_subclass_of_cg_finds_the_start_that_it_builds_on():
+    class Textbook(itersolve.methods.CG):
+        def step(self, s):
+            s.p = s.z + s.beta * s.p
+            length = s.rho / dot(s.p, s.A @ s.p)
+            s.x, s.r = s.x + length * s.p, s.r - length * (s.A @ s.p)
+            s.z = s.M @ s.r
+            s.rho, s.beta = dot(s.r, s.z), dot(s.r, s.z) / s.rho
+            return norm(s.r)
+
+    assert solved(GRID, random_vector(3600), method=Textbook(), M="amg", device="cpu").iterations <= 18
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,13 @@ def test_one_that_is_slow_on_short_solves_is_rebuilt_by_the_next_refresh(solver)
     assert not cycle_of(solver).may_be_stale
 
 
+def test_a_distant_start_is_not_taken_for_staleness(solver):
+    iterations(solver, A := diffusion(1, 1e-3))
+    solver.update(A)
+    assert iterations(solver, A, x0=1e9 * B, rtol=1e-2) > 15
+    assert cycle_of(solver).may_be_stale
+
+
 def test_another_pattern_gets_new_levels(solver):
     A = sp.csr_array(sp.kronsum(line(40), line(90)))
     solver.update(A)

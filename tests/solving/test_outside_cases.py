@@ -78,6 +78,13 @@ def test_multigrid_on_real_systems(where, data, module_at, name, most):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("path", ["matrices/sherman5", "matrices/young1c", "hard/sherman2"])
+def test_multigrid_on_indefinite_systems(data, path):
+    A = scipy.io.mmread(data(f"{path}.mtx.gz")).tocsr()
+    assert solved(A, A @ random_vector(A.shape[0]), M="amg", device="cpu").iterations <= 700
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["contrast", "anisotropic"])
 def test_multigrid_on_hard_coefficients(module_at, name):
     pytest.importorskip("skfem")

@@ -47,8 +47,8 @@ class CpuQueue(Queue):
     def own(self, array: Array) -> Array:
         return array if on_host(array).flags.owndata else on_host(array).copy()
 
-    def read(self, array: Array, count: int | None = None) -> HostArray:
-        return on_host(array)[:count]
+    def read(self, array: Array) -> HostArray:
+        return on_host(array)
 
     def bound(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> Callable[[], None]:
         function = _load(kernel, types_of(arguments))

@@ -18,7 +18,7 @@ from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, prepare_kernels
 from itersolve.gpu.launch import Launcher
-from itersolve.gpu.memory import Array, ArrayAllocator, GpuArray
+from itersolve.gpu.memory import Array, ArrayAllocator, GpuArray, on_host
 from itersolve.gpu.signatures import Pointer, View
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import copy_in, copy_view, to_host
@@ -77,8 +77,8 @@ class GpuQueue(Queue):
     def own(self, array: Array) -> Array:
         return array if isinstance(array, GpuArray) and array.can_move else self.take(array, array.dtype)
 
-    def read(self, array: Array, count: int | None = None) -> HostArray:
-        return array.read(count) if isinstance(array, GpuArray) else array[:count]
+    def read(self, array: Array) -> HostArray:
+        return on_host(array)
 
     def bound(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> Callable[[], None]:
         gpu, block = self.gpu, min(_LONE_BLOCK if kernel.has_barriers else _BLOCK, self.gpu.largest_block)

@@ -12,13 +12,13 @@ from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.lanes import max_of_lanes, own_entries
 from itersolve.backends.primitives import Bytes, Indices, Values, Words, signed
 from itersolve.gpu.memory import Array
-from itersolve.preconditioners.amg.strength import Links
+from itersolve.preconditioners.amg.strength import ALONE, LEAF, LINKED, Links
 from itersolve.sparse.block_matrix import BlockMatrix
 from itersolve.sparse.scan import FLAG, exclusive_scan, scan_report
 from itersolve.support.dtypes import INDEX
 
-# A node's state is one of these, or while it is undecided, a priority in between.
-LEFT_OUT, COVERED, ROOT = 0, 1, 2**32 - 1
+# A linked node's state is one of these, or while it is undecided, a priority in between. Another's is its role.
+COVERED, ROOT = LINKED, 2**32 - 1
 NO_LABEL = 2**31 - 1  # past the last aggregate, as padding is
 PRIORITY_MASK = 2**31 - 1
 LATER_ROUNDS = 3  # between two looks
@@ -32,7 +32,7 @@ class Aggregates(NamedTuple):
 def aggregate(A: BlockMatrix, links: Links) -> Aggregates:
     queue, nodes, work = A.queue, A.nodes, A.pattern.mean_row
     states, highest, graph = queue.empty(nodes, INDEX), queue.empty(nodes, INDEX), (A.pattern.starts, links.targets)
-    queue.run(draw_priorities, nodes, links.is_linked, states, highest)
+    queue.run(draw_priorities, nodes, links.roles, states, highest)
     halves = [queue.bound(half, nodes, *graph, states, highest, work=work) for half in (look_around, decide)]
     rounds, is_undecided = 3 + nodes.bit_length() // 2, True
     while is_undecided:
@@ -62,9 +62,9 @@ def highest_among(starts: Indices, targets: Indices, node: int, words: Indices, 
 
 
 @SetUpKernel
-def draw_priorities(first: int, end: int, step: int, is_linked: Bytes, states: Indices, highest: Indices) -> None:
+def draw_priorities(first: int, end: int, step: int, roles: Bytes, states: Indices, highest: Indices) -> None:
     for node in range(first, end, step):
-        states[node] = highest[node] = priority_of(node) if is_linked[node] else LEFT_OUT
+        states[node] = highest[node] = priority_of(node) if roles[node] == LINKED else signed(roles[node])
 
 
 @SetUpKernel
@@ -109,7 +109,7 @@ def decide(
 @SetUpKernel
 def mark_roots(first: int, end: int, step: int, states: Indices, is_root: Indices, report: Words) -> None:
     for node in range(first, end, step):
-        is_root[node] = states[node] == ROOT
+        is_root[node] = states[node] == ROOT or states[node] == ALONE
         if COVERED < states[node] < ROOT:
             report[FLAG] = 1
 
@@ -131,12 +131,13 @@ def join(
 ) -> None:
     """A node with no aggregate takes that of its strongest neighbour that has one. A hash parts near ties."""
     for node in range(first, end, step):
-        label = NO_LABEL if only_roots and states[node] != ROOT else signed(labels[node])
-        if label == NO_LABEL and states[node] != LEFT_OUT:
-            strongest = 0.0
+        state = signed(states[node])
+        label = NO_LABEL if only_roots and state != ROOT and state != ALONE else signed(labels[node])
+        if label == NO_LABEL and (state == COVERED or (only_roots and state == LEAF)):
+            strongest, wanted = 0.0, ALONE if state == LEAF else ROOT if only_roots else COVERED
             for k in own_entries(starts, node, lane, lanes):
                 other = signed(targets[k])
-                if states[other] == ROOT if only_roots else labels[other] != NO_LABEL:
+                if states[other] == wanted and labels[other] != NO_LABEL:
                     strength = abs(values[k]) * (1 + 2.0**-40 * priority_of(other))
                     if strength > strongest:
                         label, strongest = signed(labels[other]), strength

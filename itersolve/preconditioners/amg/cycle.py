@@ -17,7 +17,7 @@ from itersolve.sparse.formats.blocks import as_rows
 from itersolve.sparse.formats.dense import DenseMatrix
 from itersolve.sparse.matrix import SparseMatrix, converted
 from itersolve.sparse.pattern import Pattern
-from itersolve.support.dtypes import REAL, DType, in_precision_of, single
+from itersolve.support.dtypes import DType, HostArray, in_precision_of, single
 
 # The factors of the smoother's steps. One step suits the finest level, where it is dear, and a second on the others
 # keeps the iterations from growing with their number. For a Hermitian matrix they are the inverse roots of a Chebyshev
@@ -66,8 +66,7 @@ class Level(Component):
         return x
 
 
-def suits_single_precision(hierarchy: Hierarchy) -> bool:
-    largest = hierarchy.matrices[0].queue.read(hierarchy.report).view(REAL)
+def suits_single_precision(largest: HostArray) -> bool:
     in_range = max(largest[smoother.NORM], largest[smoother.WEIGHT]) < WIDEST_RANGE
     return bool(in_range and largest[smoother.CANCELLATION] < MOST_CANCELLATION)
 

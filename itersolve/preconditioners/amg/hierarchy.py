@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from itersolve.gpu.memory import Array
-from itersolve.preconditioners.amg import prolongator, smoother, strength
+from itersolve.preconditioners.amg import hubs, prolongator, smoother, strength
 from itersolve.preconditioners.amg.aggregation import Aggregates, aggregate
 from itersolve.preconditioners.amg.coarsest import dense_inverse
 from itersolve.preconditioners.amg.modes import Modes, orthonormalised
@@ -14,6 +14,7 @@ from itersolve.preconditioners.amg.smoother import Weights
 from itersolve.sparse.block_matrix import BlockMatrix
 from itersolve.sparse.pattern import Pattern
 from itersolve.sparse.products import Limits, product, product_pattern
+from itersolve.support.dtypes import REAL, HostArray
 
 # The most rows that are inverted. On a GPU a small level costs its kernels' latency, and on the CPU next to nothing.
 COARSEST_ON_GPU, COARSEST_ON_CPU = 500, 100
@@ -52,6 +53,10 @@ class Hierarchy:
         report = A.queue.report(smoother.RANGE_WORDS)
         return cls([A], [smoother.finest_weights(A, report)], [], noise, report)
 
+    def extremes(self) -> HostArray:
+        """The report, once the levels so far are worked out."""
+        return self.matrices[0].queue.read(self.report).view(REAL)
+
     def descend(self, transfer: Transfer) -> None:
         coarse = transfer.coarse_matrix(self.matrices[-1])
         self.weights.append(smoother.coarse_weights(coarse, transfer.R, self.weights[-1], self.noise, self.report))
@@ -73,18 +78,24 @@ class Hierarchy:
         """As far as it pays. No modes stand for the constants. `adjoint` is the finest matrix's, if it is at hand."""
         while not self.ends_small and self.matrices[-1].pattern.entries:
             A = self.matrices[-1]
-            transfer, modes = self._next_transfer(A, None if is_hermitian else adjoint or A.adjoint(), modes)
+            adjoint = None if is_hermitian else adjoint or A.adjoint()
+            transfer, coarse_modes = self._next_transfer(A, adjoint, modes, hubs.OF_A_HUB)
+            if transfer is None and A.pattern.longest_row > hubs.OF_A_SMALL_HUB.in_pattern(A.pattern):
+                transfer, coarse_modes = self._next_transfer(A, adjoint, modes, hubs.OF_A_SMALL_HUB)
             if transfer is None:
                 return
+            modes, adjoint = coarse_modes, None
             self.descend(transfer)
-            adjoint = None
 
     def _next_transfer(
-        self, A: BlockMatrix, adjoint: BlockMatrix | None, modes: Modes | None
+        self, A: BlockMatrix, adjoint: BlockMatrix | None, modes: Modes | None, of_a_hub: hubs.Degree
     ) -> tuple[Transfer | None, Modes | None]:
-        is_hub = strength.find_hubs(A.pattern, *(() if adjoint is None else (adjoint.pattern,)))
+        of_a_giant = hubs.OF_A_GIANT if modes is None else of_a_hub  # one node cannot bear an aggregate's modes
+        kinds = hubs.find_hubs([each.pattern for each in (A, adjoint) if each is not None], of_a_hub, of_a_giant)
         couplings = A if modes is None else strength.between_nodes(A)
-        links = strength.strong_links(couplings, is_hub)
+        # Many modes for each unknown of a node need the largest aggregates.
+        is_crowded = modes is not None and modes.number > 2 * A.height
+        links = strength.strong_links(couplings, kinds, 0.0 if is_crowded else strength.THRESHOLD)
         aggregates = aggregate(couplings, links)
         if not 0 < aggregates.number * (1 if modes is None else modes.number) <= MOST_ROWS_KEPT * A.rows:
             return None, None
@@ -93,14 +104,14 @@ class Hierarchy:
         if modes is None:
             P = left = prolongator.from_constants(A, links, aggregates, damping)
             if adjoint is not None:
-                left = prolongator.from_constants(adjoint, strength.strong_links(adjoint, is_hub), aggregates, damping)
+                left = prolongator.from_constants(adjoint, strength.strong_links(adjoint, kinds), aggregates, damping)
         else:
             P, left, modes = self._from_modes(A, adjoint, modes, aggregates, damping)
-        del couplings, links, adjoint
+        del couplings, links
         # A coarse level may be denser than the one above, as long as it is small beside the finest.
         budget = max(A.pattern.entries, self.matrices[0].pattern.entries // 4)
         limits = Limits(MOST_TERMS * budget, MOST_ENTRIES_OF_AP * budget)
-        if not (AP := product_pattern(A.pattern, P.pattern, limits, strength.most_neighbours(A.pattern))):
+        if not (AP := product_pattern(A.pattern, P.pattern, limits, of_a_giant.in_pattern(A.pattern))):
             return None, None
         R = left.adjoint()
         if not (coarse := product_pattern(R.pattern, AP, Limits(MOST_TERMS * budget, MOST_ENTRIES * budget))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from itersolve.operators.given import linear_operator
 from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
 from itersolve.preconditioners.amg import smoothed_aggregation, with_pyamg
 from itersolve.preconditioners.amg.options import Options, Unknowns
+from itersolve.preconditioners.amg.scaling import Unsuited
 from itersolve.preconditioners.amg.smoothed_aggregation import SmoothedAggregation
 from itersolve.preconditioners.amg.with_pyamg import HostTransfer, PyamgCycle
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
@@ -105,8 +107,9 @@ class _PlacedAMG(Preconditioner):
     def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         finest, levels = self._finest(A), self.given._given_levels
         if self._is_own_kind(finest):
-            return smoothed_aggregation.build(finest, self.unknowns, self.sign, self.may_round, dtype)
-        if levels is None and (options := self.given._pyamg_options):
+            with suppress(Unsuited):
+                return smoothed_aggregation.build(finest, self.unknowns, self.sign, self.may_round, dtype)
+        if levels is None and ((options := self.given._pyamg_options) or finest.rows > MOST_ROWS_INVERTED):
             modes = self.unknowns.modes and on_host(self.unknowns.modes.values).reshape(finest.rows, -1)
             levels = with_pyamg.coarsen(finest, modes, self.unknowns.blocksize, options, dtype)
         return replace(with_pyamg.cycle_on(finest, levels or [], dtype), is_negated=self.sign < 0)
@@ -117,9 +120,10 @@ class _PlacedAMG(Preconditioner):
         if isinstance(old, PyamgCycle):
             return old.refreshed(self._finest(A), dtype)
         assert isinstance(old, SmoothedAggregation)
-        if not old.can_be_refreshed(finest := self._finest(A)):
-            return self._set_up(A, dtype)
-        return smoothed_aggregation.refresh(old, finest, self.sign, self.may_round, dtype)
+        if old.can_be_refreshed(finest := self._finest(A)):
+            with suppress(Unsuited):
+                return smoothed_aggregation.refresh(old, finest, self.sign, self.may_round, dtype)
+        return self._set_up(A, dtype)
 
     def _finest(self, A: LinearOperator) -> MatrixOperator:
         if self.own is not None:

@@ -19,9 +19,14 @@ from itersolve.sparse.search import row_of
 
 DEFICIT = 16  # a row is out of balance if its sum is below minus one part in so many of its diagonal
 PUSH = 4  # it is pushed if its other entries of the diagonal's sign come to over one part in so many
-MOST_PUSHED = 0.1  # of the rows, for relaxation to be of use
+FEW = 0.1  # of the rows
+MOST_LEFT = 0.75  # of the deficits, after sweeps that have been of use
 SWEEPS = 16
 CONSTANT, ROOT_OF_DIAGONAL, DIAGONAL = range(3)  # what the columns may have been multiplied by
+
+
+class Unsuited(Exception):
+    """The matrix is not of the kind that the library's own set-up assumes."""
 
 
 class _Balance(NamedTuple):
@@ -50,11 +55,6 @@ def balancing(A: BlockMatrix, adjoint: BlockMatrix | None) -> Scaling | None:
     return Scaling(_guess(A, CONSTANT) if left is None else left, _guess(A, CONSTANT) if right is None else right)
 
 
-def has_zeros(A: BlockMatrix, vector: Array) -> bool:
-    A.queue.run(find_zero, vector.size, vector, found := A.queue.report(1))
-    return bool(A.queue.read(found)[0])
-
-
 def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
     if not (with_constants := _balance(A, None)).deficits:
         return None
@@ -62,7 +62,9 @@ def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
     with_root, with_diagonal = (_balance(A, guess) for guess in guesses)
     if not (with_root.deficits and with_diagonal.deficits):
         return guesses[with_root.deficits > 0]
-    if with_root.pushed > MOST_PUSHED * A.rows:  # as in a structure's matrix. No positive vector is near null
+    if with_root.pushed > FEW * A.rows:  # as in a structure's matrix. No positive vector is near null
+        if not is_hermitian and with_constants.deficits > FEW * A.rows:
+            raise Unsuited
         return guesses[0] if is_hermitian else None
     if 2 * with_constants.deficits < with_root.deficits:
         vector = _guess(A, CONSTANT)
@@ -72,6 +74,8 @@ def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
     for _ in range(SWEEPS):
         A.queue.run(relax, A.rows, *A.parts, vector, spare, work=A.pattern.row_work)
         vector, spare = spare, vector
+    if _balance(A, vector).deficits > max(FEW * A.rows, MOST_LEFT * with_constants.deficits):  # it is indefinite
+        raise Unsuited
     return vector
 
 
@@ -149,13 +153,6 @@ def relax(
             total += (phase * values[k] * vector[columns[k]]).real
         total, own = sum_of_lanes(total, lanes), vector[row].real
         relaxed[row] = max(own - 2 * total / (3 * diagonal), own / 2) if diagonal else own
-
-
-@SetUpKernel
-def find_zero(first: int, end: int, step: int, vector: Values, found: Words) -> None:
-    for row in range(first, end, step):
-        if vector[row] == 0:
-            found[0] = 1
 
 
 @SetUpKernel

@@ -16,15 +16,17 @@ from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.preconditioners.amg import scaling
 from itersolve.preconditioners.amg.cycle import Direct, Level, suits_single_precision, v_cycle
 from itersolve.preconditioners.amg.hierarchy import Hierarchy, Transfer
+from itersolve.preconditioners.amg.host_cycle import LARGEST_DIRECT
 from itersolve.preconditioners.amg.options import Unknowns
-from itersolve.preconditioners.amg.scaling import Scaling
+from itersolve.preconditioners.amg.scaling import Scaling, Unsuited
+from itersolve.preconditioners.amg.smoother import WITHOUT_DIAGONAL
 from itersolve.preconditioners.amg.usual_kernels import usual_kernels
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.sparse.block_matrix import BlockMatrix, in_blocks
 from itersolve.sparse.coordinates import compressed
 from itersolve.sparse.formats.stored import StoredMatrix
 from itersolve.sparse.pattern import Pattern
-from itersolve.support.dtypes import DType, real_part, single, widest
+from itersolve.support.dtypes import DType, HostArray, real_part, single, widest
 
 NOISE = 1e-12  # of a row's scale: the rounding of many levels' products, with a margin
 
@@ -71,21 +73,23 @@ def build(A: MatrixOperator, unknowns: Unknowns, sign: int, may_round: bool, dty
     """For vectors of that type. A `sign`, the diagonal's, asks for a positive definite cycle."""
     queue, size = A.matrix.queue, unknowns.blocksize if unknowns.blocksize > 1 else A.matrix.pattern.blocksize
     wide = widest(A.dtype if unknowns.modes is None else np.result_type(A.dtype, unknowns.modes.values.dtype))
-    in_nodes = size > 1 or (unknowns.modes is not None and unknowns.modes.number > 1)
-    queue.prepare(usual_kernels(queue.gpu is not None, in_nodes, A.hermitian), wide)
+    has_modes = size > 1 or unknowns.modes is not None
+    queue.prepare(usual_kernels(queue.gpu is not None, has_modes, A.hermitian), wide)
     finest, modes, scales, adjoint = _finest(A, size, wide), unknowns.modes_for(queue, A.rows, size, wide), None, None
     if modes is None:
         adjoint = None if A.hermitian else finest.adjoint()
         scales = scaling.balancing(finest, adjoint)
-    elif not in_nodes and not scaling.has_zeros(finest, modes.values):  # rescaling turns one vector into constants
-        scales, modes = Scaling(modes.values, modes.values), None
     if scales is not None:
         finest, adjoint = scales.applied_to(finest), None
     A.stored(dtype)  # it may wait for the device, which is best done before the levels are queued
     hierarchy = Hierarchy.of_one_level(finest, _noise(A))
+    if not A.has_positive_diagonal and hierarchy.extremes()[WITHOUT_DIAGONAL]:
+        raise Unsuited
     hierarchy.coarsen(modes, A.hermitian, adjoint)
+    if not hierarchy.transfers and A.rows <= LARGEST_DIRECT:  # the host can invert it, with exchanges
+        raise Unsuited
     inverse = hierarchy.inverse(is_definite=sign != 0)
-    precision = _precision(hierarchy, may_round, dtype)
+    precision = _precision(hierarchy.extremes(), may_round, dtype)
     kept = _Kept(A.matrix.pattern, A.hermitian, size, wide, scales, hierarchy.transfers)
     return _finished(A, hierarchy, inverse, kept, sign, precision, dtype)
 
@@ -98,8 +102,10 @@ def refresh(
     finest = _finest(A, kept.blocksize, kept.dtype)
     A.stored(dtype)
     hierarchy = Hierarchy.of_one_level(kept.scaling.applied_to(finest) if kept.scaling else finest, _noise(A))
+    if (extremes := hierarchy.extremes())[WITHOUT_DIAGONAL]:
+        raise Unsuited
     # Going by the finest level alone spares a wait for the others. If they prove worse, the hierarchy is found stale.
-    precision = _precision(hierarchy, may_round and old.precision != real_part(dtype), dtype)
+    precision = _precision(extremes, may_round and old.precision != real_part(dtype), dtype)
     for transfer in kept.transfers:
         hierarchy.descend(transfer)
     inverse = hierarchy.inverse(is_definite=sign != 0)
@@ -115,8 +121,8 @@ def _noise(A: MatrixOperator) -> float:
     return max(NOISE, float(np.finfo(A.dtype).eps))
 
 
-def _precision(hierarchy: Hierarchy, may_round: bool, dtype: DType) -> DType:
-    return single(dtype) if may_round and single(dtype) != dtype and suits_single_precision(hierarchy) else dtype
+def _precision(extremes: HostArray, may_round: bool, dtype: DType) -> DType:
+    return single(dtype) if may_round and suits_single_precision(extremes) else dtype
 
 
 def _finished(

@@ -25,9 +25,8 @@ from itersolve.gpu.memory import Array
 from itersolve.sparse.block_matrix import BlockMatrix, block_row
 from itersolve.support.dtypes import REAL
 
-# The words of a hierarchy's report on its range: the largest of each, as bits.
-NORM, WEIGHT, CANCELLATION = range(3)
-RANGE_WORDS = 3
+# The words of a hierarchy's report: the largest of each, as bits. The last is the norm of a row with a zero diagonal.
+NORM, WEIGHT, CANCELLATION, WITHOUT_DIAGONAL, RANGE_WORDS = range(5)
 
 
 class Weights(NamedTuple):
@@ -116,6 +115,8 @@ def invert_norms(
             continue
         if not noise:
             scales[row] = norm
+            if diagonal == 0:
+                raise_to(report, WITHOUT_DIAGONAL, norm)
         if norm > from_bits(noise) * scales[row]:
             weights[row] = (diagonal.conjugate() * (1 / abs(diagonal)) if diagonal != 0 else 1.0) * (1 / norm)
             largest_norm, largest_weight = max(largest_norm, norm), max(largest_weight, 1 / norm)
