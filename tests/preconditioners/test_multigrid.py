@@ -195,6 +195,7 @@ def test_coordinates_stand_for_the_modes_and_a_bsr_matrix_gives_its_blocks(where
 
 
 @slow
+@pytest.mark.filterwarnings("ignore:Sparse:UserWarning")
 def test_a_pytorch_bsr_tensor_gives_its_blocks_and_takes_new_values(where):
     torch = pytest.importorskip("torch")
     A, b = gallery.elasticity3d(6).tobsr((3, 3)), random_vector(3 * 6 * 49)
@@ -261,12 +262,12 @@ def test_a_matrix_of_another_kind_gets_pyamgs_levels(where, make):
 
 def test_a_zero_on_the_diagonal_is_refused_at_first_and_in_an_update(where):
     A = GRID.copy()
-    A[70, 70] = 0
-    with pytest.raises(ValueError, match="zero or too small to invert in row 70"):
+    A[70, 70], words = 0, "zero or too small to invert in row 70"
+    with pytest.raises(ValueError, match=words):
         itersolve.Solver(A, M="amg", device=where)
-    with itersolve.Solver(GRID, method="bicgstab", M="amg", device=where) as solver:
-        with pytest.raises(ValueError, match="zero or too small to invert in row 70"):
-            solver.update(A)
+    solver = itersolve.Solver(GRID, method="bicgstab", M="amg", device=where)
+    with solver, pytest.raises(ValueError, match=words):
+        solver.update(A)
 
 
 @slow
