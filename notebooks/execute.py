@@ -16,6 +16,7 @@ from nbformat import NotebookNode
 
 FOLDER = Path(__file__).resolve().parent
 LARGEST_NOTEBOOK = 300_000  # bytes
+COMPILING = "itersolve: compiling"  # no warning, but whether it appears depends on the kernel cache
 
 
 def executed(path: Path) -> NotebookNode:
@@ -41,7 +42,7 @@ def without_noise(notebook: NotebookNode) -> list[str]:
     noise = []
     for cell in notebook.cells:
         for output in [output for output in cell.get("outputs", ()) if output.get("name") == "stderr"]:
-            noise.append(output.text)
+            noise += [line for line in output.text.splitlines() if not line.startswith(COMPILING)]
             cell.outputs.remove(output)
     return noise
 

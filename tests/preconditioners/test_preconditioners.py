@@ -95,7 +95,7 @@ def test_elasticity_needs_its_rigid_body_modes(where):
     (A, modes), b = pyamg.gallery.linear_elasticity((100, 100)), random_vector(20_000)
     with_modes = solved(A, b, method="cg", M=AMG(near_nullspace=modes, blocksize=2), device=where)
     assert with_modes.iterations <= 40
-    assert with_modes.iterations < solved(A, b, method="cg", M="amg", device=where).iterations / 2
+    assert with_modes.iterations < solved(A.tocsr(), b, method="cg", M="amg", device=where).iterations / 2
 
 
 @pytest.mark.slow

@@ -54,7 +54,7 @@ def changed(array, index, value):
         ({"method": "cg", "M": np.tri(6)}, ValueError, "cg needs a Hermitian positive definite.*M is not Hermitian"),
         ({"method": "minres", "M": -np.eye(6)}, ValueError, "diagonal of the matrix M is not positive"),
         ({"A": -A, "method": "minres", "M": "ssor"}, ValueError, "minres needs.*ssor is not"),
-        ({"A": -A, "method": "minres", "M": "amg"}, ValueError, "minres needs.*multigrid is not"),
+        ({"A": changed(A, (2, 2), -4), "method": "minres", "M": "amg"}, ValueError, "minres needs.*multigrid is not"),
         ({"method": "cg", "M": AMG(sp.tril(A))}, ValueError, "AMG's matrix is not Hermitian"),
         ({"method": "sor", "M": "jacobi"}, ValueError, "sor cannot use the preconditioner jacobi"),
         ({"A": sp.tril(A), "method": "chebyshev"}, ValueError, "only for a Hermitian matrix.*bounds"),
