@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from itersolve.backends.kernel import Argument, SetUpKernel, Variant
 from itersolve.gpu.arrays import Vector
@@ -53,6 +54,10 @@ class Queue(ABC):
     @abstractmethod
     def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         """Afterwards they run at once, on a matrix of that type."""
+
+    def busy(self) -> AbstractContextManager[None]:
+        """For a run of many kernels with no user's code between them, each of which is then queued sooner."""
+        return nullcontext()
 
     def expect(self, entries: int) -> None:  # noqa: B027 - NumPy needs no notice
         """Says how large the matrix will be."""

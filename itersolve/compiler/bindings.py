@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields
+from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar, cast
 
 import numpy as np
@@ -60,25 +61,31 @@ class Input:
 class Component:
     """A dataclass that can be traced. A field that is no leaf, tuple or component is part of the signature."""
 
-    @property
-    def number(self) -> int:
-        """Of an outline."""
-        return cast(int, vars(self)["number"])
+    number: int  # only in an outline
 
 
 # A field that an outline lacks, so that neither a plan nor its source can depend on it.
 Untraced = Annotated[T, "Untraced"]
 
-_field_names: dict[type, tuple[str, ...]] = {}
 
-
+@cache
 def _traced_fields(kind: type) -> tuple[str, ...]:
-    if kind not in _field_names:  # an annotation may be a string, in which the word stands too
-        _field_names[kind] = tuple(entry.name for entry in fields(kind) if "Untraced" not in str(entry.type))
-    return _field_names[kind]
+    """An annotation may be a string, in which the word stands too."""
+    return tuple(entry.name for entry in fields(kind) if "Untraced" not in str(entry.type))
 
 
 _ARRAYS = (np.ndarray, GpuArray, DeviceArray)
+_IN_SIGNATURE, _ARRAY, _OTHER_LEAF, _COMPONENT = range(4)
+
+
+@cache
+def _role(kind: type) -> int:
+    """Every call of `solve` and `update` walks its components, and a multigrid cycle has hundreds of leaves."""
+    if issubclass(kind, Component):
+        return _COMPONENT
+    if issubclass(kind, _ARRAYS):
+        return _ARRAY
+    return _OTHER_LEAF if issubclass(kind, Space | Size | External) else _IN_SIGNATURE
 
 
 class Bindings:
@@ -99,27 +106,27 @@ class Bindings:
 
     def __getitem__(self, outline: T) -> T:
         """The component or the space that an outline stands for."""
-        return cast(T, self.values[cast(Component, outline).number])
+        return self.values[outline.number]  # type: ignore[attr-defined, no-any-return]
 
     def array(self, given: Input) -> Array | DeviceArray:
-        return cast(Array | DeviceArray, self.values[given.number])
+        return self.values[given.number]  # type: ignore[no-any-return]
 
     def function(self, given: Input | None) -> Callable[..., object] | None:
         return None if given is None else cast(External, self.values[given.number]).function
 
     def length(self, space: Space | None) -> int:
         """0 for none."""
-        return 0 if space is None else cast(Space, self.values[space.number]).size
+        return 0 if space is None else self.values[space.number].size
 
     def number_of(self, value: object) -> int:
-        return self._numbers[id(value)]
+        return int(self._numbers[id(value)])
 
     def outline(self, value: T, name: str = "given") -> T:
         """Takes in what it has not met yet, such as an array that a user's method has made. An outline is its own."""
         if isinstance(value, Input) or (isinstance(value, Component | Space) and "number" in vars(value)):
             return value
         known = self._numbers.get(id(value))
-        return cast(T, self._outline_of(self._walk(value) if known is None else _Numbered(known), name))
+        return cast(T, self._outline_of(self._walk(value) if known is None else known, name))
 
     def space_of_size(self, size: int) -> Space:
         """For a bare array in a user's method, which has only a length."""
@@ -127,23 +134,24 @@ class Bindings:
         return self.outline(next(spaces, None) or Space(size))
 
     def _walk(self, value: Any) -> Any:
-        kind, signature = type(value), self._signature
-        if kind is tuple:
-            signature.append(len(value))
-            return tuple([self._walk(part) for part in value])
-        if kind is not Size and kind is not External and not isinstance(value, (Component, Space, *_ARRAYS)):
+        kind: type = type(value)
+        signature, numbers = self._signature, self._numbers
+        if (role := _role(kind)) == _IN_SIGNATURE:
+            if kind is tuple:
+                signature.append(len(value))
+                return tuple(map(self._walk, value))
             signature.append((kind, value))
             return value
         identity = id(value.function if kind is External else value)
-        if kind is not Size and identity in self._numbers:
-            signature.append(("again", self._numbers[identity]))
-            return _Numbered(self._numbers[identity])
-        self._numbers[identity] = number = len(self.values)
+        if identity in numbers and kind is not Size:
+            signature.append(("again", numbers[identity]))
+            return numbers[identity]
+        numbers[identity] = number = _Numbered(len(self.values))
         self.values.append(value)
-        signature.append((value.dtype, not value.shape) if isinstance(value, _ARRAYS) else kind)
-        if isinstance(value, Component):
+        signature.append((value.dtype, not value.shape) if role == _ARRAY else kind)
+        if role == _COMPONENT:
             self._parts[number] = [self._walk(getattr(value, name)) for name in _traced_fields(kind)]
-        return _Numbered(number)
+        return number
 
     def _outline_of(self, part: Any, name: str) -> Any:
         if type(part) is tuple:
@@ -156,7 +164,8 @@ class Bindings:
                 self._outlines[number] = outline = object.__new__(type(value))
                 vars(outline)["number"] = number
                 if isinstance(value, Component):
-                    for own_name, own in zip(_traced_fields(type(value)), self._parts[number], strict=True):
+                    kind: type = type(value)
+                    for own_name, own in zip(_traced_fields(kind), self._parts[number], strict=True):
                         vars(outline)[own_name] = self._outline_of(own, own_name)
             elif isinstance(value, _ARRAYS):
                 self._outlines[number] = Input(name, number, value.dtype, not value.shape)

@@ -3,8 +3,9 @@
 import contextlib
 import gc
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
+from threading import get_ident
 from types import TracebackType
 from typing import Any, Self
 
@@ -80,6 +81,7 @@ class Context:
         self.pool: Any = None
         self.running_loops: set[object] = set()  # and captures
         self._put_off: list[Callable[[Any], object]] = []
+        self._holders: set[int] = set()  # threads
         _contexts.add(self)
 
     def trim_pool(self) -> None:
@@ -100,13 +102,25 @@ class Context:
             with contextlib.suppress(IndexError), uninterrupted():  # another thread may take the last one
                 self.release(self._put_off.pop(), waits_for_device=False)
 
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """Current throughout, so that blocks within need not call the driver. It cannot nest, or hold a user's code."""
+        with self:
+            try:
+                self._holders.add(get_ident())
+                yield
+            finally:
+                self._holders.discard(get_ident())
+
     def __enter__(self) -> None:
-        (status,) = self.api.cuCtxPushCurrent(self.handle)
-        if status != SUCCESS:
-            raise failure("selecting the device", "cuCtxPushCurrent", status)
+        if get_ident() not in self._holders:
+            (status,) = self.api.cuCtxPushCurrent(self.handle)
+            if status != SUCCESS:
+                raise failure("selecting the device", "cuCtxPushCurrent", status)
 
     def __exit__(self, *exception: object) -> None:
-        self.api.cuCtxPopCurrent()
+        if get_ident() not in self._holders:
+            self.api.cuCtxPopCurrent()
 
 
 _contexts: weakref.WeakSet[Context] = weakref.WeakSet()

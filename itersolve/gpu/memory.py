@@ -123,10 +123,11 @@ class ArrayAllocator:
         if nbytes > self.slab_bytes * 3 // 8 or SEPARATE_ALLOCATIONS:
             memory = self._allocate(nbytes, zeroed)
             return GpuArray(self._stream, memory, memory.address, size, dtype)
-        if self._slab is None or self._used + _aligned(nbytes) > self._slab.nbytes:
+        nbytes = _aligned(nbytes)
+        if self._slab is None or self._used + nbytes > self._slab.nbytes:
             self._slab, self._used = self._allocate(self.slab_bytes, zeroed=True), 0
         address = self._slab.address + self._used
-        self._used += _aligned(nbytes)
+        self._used += nbytes
         return GpuArray(self._stream, self._slab, address, size, dtype)
 
     def zeros_until(self, held: ExitStack, sizes: Mapping[Key, int]) -> dict[Key, int]:
@@ -157,7 +158,7 @@ class ArrayAllocator:
 
 
 def _aligned(nbytes: int) -> int:
-    return max(nbytes + -nbytes % _ALIGNMENT, _ALIGNMENT)
+    return nbytes + -nbytes % _ALIGNMENT or _ALIGNMENT
 
 
 def _in_whole_words(nbytes: int) -> int:

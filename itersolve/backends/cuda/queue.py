@@ -2,6 +2,7 @@
 
 import array as packed
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache, partial
 from math import inf, prod, sqrt
 from pathlib import Path
@@ -96,6 +97,9 @@ class GpuQueue(Queue):
     def load(self, kernels: tuple[SetUpKernel, ...], values: DType) -> None:
         for kernel in kernels:
             _load(self.gpu, kernel, kernel.usual_types(values))
+
+    def busy(self) -> AbstractContextManager[None]:
+        return self._context.held()
 
     def expect(self, entries: int) -> None:
         # A small solve fits in one slab. Beside a large matrix, the arrays of multigrid's coarse levels count as small.

@@ -14,6 +14,7 @@ from itersolve.compiler.stage_writer import Source, StageWriter
 from itersolve.compiler.state import LaunchOrder
 from itersolve.gpu import copier, kernels
 from itersolve.gpu.device import Device
+from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import Launch
 from itersolve.modes.choice import build_mode, resolve_mode
 from itersolve.modes.interleaved import Interleaved
@@ -29,6 +30,7 @@ class Staged(Emitted):
     def __init__(self, plan: Plan, shapes: dict[Stage, Shape]) -> None:
         self.kernel_writers = [CudaWriter(plan, stage, shape) for stage, shape in shapes.items()]
         self.sources = [writer.kernel_source() for writer in self.kernel_writers]
+        self.loaded: dict[Device, dict[CudaWriter, Kernel]] = {}  # unless they call a user's function
         super().__init__(plan, self.kernel_writers)
 
 
@@ -48,10 +50,17 @@ class StagedEngine(CudaEngine):
         super().__init__(plan, bindings, emitted, order, queue, resolve_mode(queue.gpu, mode))
         self.unrolls = () if mode == "plain" else self._mode.unrolls
 
+    def _loaded(self) -> dict[CudaWriter, Kernel]:
+        emitted, gpu = self.emitted, self._gpu
+        if gpu in emitted.loaded:
+            return emitted.loaded[gpu]
+        stages = list(zip(emitted.kernel_writers, emitted.sources, strict=True))
+        kernels.prepare_kernels(gpu, [*(source for w, source in stages if w.callee is None), copier.SOURCE])
+        loaded = {writer: load(gpu, source, self.bindings.function(writer.callee)) for writer, source in stages}
+        return loaded if emitted.callees else emitted.loaded.setdefault(gpu, loaded)
+
     def _load_kernels(self) -> dict[Source, int]:
-        bindings, stages = self.bindings, list(zip(self.emitted.kernel_writers, self.emitted.sources, strict=True))
-        kernels.prepare_kernels(self._gpu, [*(source for w, source in stages if w.callee is None), copier.SOURCE])
-        self._kernels = {writer: load(self._gpu, source, bindings.function(writer.callee)) for writer, source in stages}
+        bindings, self._kernels = self.bindings, self._loaded()
         # No more blocks than run at once: each then loops over rows, and there are few partial sums.
         self._grids = {}
         for writer, kernel in self._kernels.items():
@@ -81,7 +90,7 @@ class StagedEngine(CudaEngine):
                 for phase, stages in sections.items()
             }
             return Interleaved(schedule, self.stream, steps)
-        bytes_each = sum(stage.bytes_moved(self.bindings) for stage in sections[schedule.body])
+        bytes_each = sum(stage.bytes_moved(self.bindings) for stage in sections[schedule.body] if not stage.is_coarse)
         mode, unroll = self._asked_for
         return build_mode(mode, schedule, self.stream, unroll, bytes_each / _BYTES_PER_SECOND)
 

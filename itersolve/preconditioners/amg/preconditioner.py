@@ -107,7 +107,7 @@ class _PlacedAMG(Preconditioner):
     def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         finest, levels = self._finest(A), self.given._given_levels
         if self._is_own_kind(finest):
-            with suppress(Unsuited):
+            with suppress(Unsuited), A.queue.busy():
                 return smoothed_aggregation.build(finest, self.unknowns, self.sign, self.may_round, dtype)
         if levels is None and ((options := self.given._pyamg_options) or finest.rows > MOST_ROWS_INVERTED):
             modes = self.unknowns.modes and on_host(self.unknowns.modes.values).reshape(finest.rows, -1)
@@ -121,7 +121,7 @@ class _PlacedAMG(Preconditioner):
             return old.refreshed(self._finest(A), dtype)
         assert isinstance(old, SmoothedAggregation)
         if old.can_be_refreshed(finest := self._finest(A)):
-            with suppress(Unsuited):
+            with suppress(Unsuited), A.queue.busy():
                 return smoothed_aggregation.refresh(old, finest, self.sign, self.may_round, dtype)
         return self._set_up(A, dtype)
 

@@ -26,7 +26,7 @@ from itersolve.sparse.block_matrix import BlockMatrix, in_blocks
 from itersolve.sparse.coordinates import compressed
 from itersolve.sparse.formats.stored import StoredMatrix
 from itersolve.sparse.pattern import Pattern
-from itersolve.support.dtypes import DType, HostArray, real_part, single, widest
+from itersolve.support.dtypes import DType, real_part, single, widest
 
 NOISE = 1e-12  # of a row's scale: the rounding of many levels' products, with a margin
 
@@ -89,9 +89,13 @@ def build(A: MatrixOperator, unknowns: Unknowns, sign: int, may_round: bool, dty
     if not hierarchy.transfers and A.rows <= LARGEST_DIRECT:  # the host can invert it, with exchanges
         raise Unsuited
     inverse = hierarchy.inverse(is_definite=sign != 0)
-    precision = _precision(hierarchy.extremes(), may_round, dtype)
     kept = _Kept(A.matrix.pattern, A.hermitian, size, wide, scales, hierarchy.transfers)
-    return _finished(A, hierarchy, inverse, kept, sign, precision, dtype)
+    if may_round and single(dtype) != dtype:
+        rounded = _finished(A, hierarchy, inverse, kept, sign, single(dtype), dtype)  # while the device inverts
+        if suits_single_precision(hierarchy.extremes()):
+            return rounded
+        del rounded
+    return _finished(A, hierarchy, inverse, kept, sign, dtype, dtype)
 
 
 def refresh(
@@ -105,7 +109,8 @@ def refresh(
     if (extremes := hierarchy.extremes())[WITHOUT_DIAGONAL]:
         raise Unsuited
     # Going by the finest level alone spares a wait for the others. If they prove worse, the hierarchy is found stale.
-    precision = _precision(extremes, may_round and old.precision != real_part(dtype), dtype)
+    rounds = may_round and old.precision != real_part(dtype) and suits_single_precision(extremes)
+    precision = single(dtype) if rounds else dtype
     for transfer in kept.transfers:
         hierarchy.descend(transfer)
     inverse = hierarchy.inverse(is_definite=sign != 0)
@@ -119,10 +124,6 @@ def _finest(A: MatrixOperator, size: int, dtype: DType) -> BlockMatrix:
 def _noise(A: MatrixOperator) -> float:
     """A matrix in single precision has its own rounding."""
     return max(NOISE, float(np.finfo(A.dtype).eps))
-
-
-def _precision(extremes: HostArray, may_round: bool, dtype: DType) -> DType:
-    return single(dtype) if may_round and suits_single_precision(extremes) else dtype
 
 
 def _finished(
