@@ -8,11 +8,12 @@ from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Indices, Values, Words, signed
 from itersolve.backends.queue import Queue
 from itersolve.gpu.memory import Array
-from itersolve.sparse.coordinates import expanded, sort_coordinates
+from itersolve.sparse.coordinates import sort_coordinates
 from itersolve.sparse.matrix import SparseMatrix, converted
 from itersolve.sparse.pattern import Pattern
 from itersolve.sparse.search import position_of, row_of
-from itersolve.sparse.sorting import POSITION_MASK, sorted_rows
+from itersolve.sparse.sorting import POSITION_MASK
+from itersolve.sparse.transposing import transposed
 from itersolve.support.dtypes import INDEX, DType
 
 
@@ -47,8 +48,7 @@ class BlockMatrix:
 
     def adjoint(self) -> BlockMatrix:
         queue, pattern, shape = self.queue, self.pattern, self.pattern.shape[::-1]
-        found = sorted_rows(queue, shape, [pattern.columns, expanded(queue, pattern.starts, pattern.entries)], False)
-        assert found is not None
+        found = transposed(pattern)
         columns, values = queue.empty(pattern.entries, INDEX), queue.empty(self.values.size, self.values.dtype)
         given = pattern.starts, self.values, self.height, self.width
         queue.run(mirror_blocks, pattern.entries, *given, found.starts, shape[0], found.keys, columns, values)

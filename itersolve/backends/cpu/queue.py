@@ -20,6 +20,7 @@ from itersolve.support.dtypes import INT, DType, HostArray
 from itersolve.support.handles import Cancellation
 
 CHUNK_ITEMS = 1 << 16  # a kernel of one chunk runs on the caller's thread
+_MOST_RANGES = 16  # more would spend their time clearing their words
 _BYTES_PER_ITEM = 16  # roughly, so that Python gets to see Ctrl-C often enough
 
 _HEADING = """\
@@ -57,13 +58,13 @@ class CpuQueue(Queue):
         table = np.array([items, each, *words], INT)
         if (chunks := -(-items // each)) == 1:
             return lambda: _with_chunk(function)(address_of(table), 0)
-        job = Job(function, table, chunks, _BYTES_PER_ITEM * items * work, min(self.threads, chunks))
+        job = Job(function, table, chunks, _BYTES_PER_ITEM * items * work, min(thread_limit(), chunks))
         rounds = RoundTable([[job]], np.ones(1, INT))
         return lambda: rounds.run_job(job, Cancellation())
 
-    @property
-    def threads(self) -> int:
-        return thread_limit()
+    def ranges(self, entries: int) -> int:
+        """Of rows, for a kernel in which each thread has a word for every column."""
+        return 1 if entries < CHUNK_ITEMS else min(thread_limit(), _MOST_RANGES)
 
     def prepare(self, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
         _prepare(kernels, values)

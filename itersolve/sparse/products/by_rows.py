@@ -14,26 +14,28 @@ from itersolve.sparse.products.terms import Limits, kept_end, terms_before_rows
 from itersolve.sparse.scan import exclusive_scan
 from itersolve.support.dtypes import INDEX, widest
 
-MOST_RANGES = 16  # more would spend their time clearing their words
-
 
 def pattern_of(left: Pattern, right: Pattern, limits: Limits, longest_row: int) -> Pattern | None:
-    if terms_before_rows(left, right, limits.terms, longest_row) is None:
+    """Each range has room for all its terms, but touches only as much memory as its entries take."""
+    if not (terms := terms_before_rows(left, right, limits.terms, longest_row)):
         return None
-    shape, ranges = (left.shape[0], right.shape[1]), _ranges(left.entries)
-    given = ranges, *shape, left.starts, left.columns, longest_row, right.starts, right.columns
-    starts = HOST.zeros(shape[0] + 1, INDEX)
-    HOST.run(list_columns, ranges, *given, HOST.zeros(ranges * shape[1], INDEX), starts, 0, starts, work=CHUNK_ITEMS)
+    (before, room), (rows, width), ranges = terms, (left.shape[0], right.shape[1]), HOST.ranges(left.entries)
+    factors = left.starts, left.columns, longest_row, right.starts, right.columns
+    last_seen, starts, listed = HOST.zeros(ranges * width, INDEX), HOST.zeros(rows + 1, INDEX), HOST.empty(room, INDEX)
+    given = ranges, rows, width, *factors, before, limits.entries
+    HOST.run(list_columns, ranges, *given, last_seen, starts, listed, work=CHUNK_ITEMS)
     entries, longest, _ = exclusive_scan(HOST, starts)
     if entries > limits.entries:
         return None
-    columns = HOST.empty(entries, INDEX)
-    HOST.run(list_columns, ranges, *given, HOST.zeros(ranges * shape[1], INDEX), starts, 1, columns, work=CHUNK_ITEMS)
-    return Pattern.made(HOST, shape, starts, columns, longest)
+    bounds = rows * np.arange(ranges + 1) // ranges
+    parts = zip(HOST.read(before)[bounds[:-1]].tolist(), np.diff(HOST.read(starts)[bounds]).tolist(), strict=True)
+    columns = np.concatenate([HOST.read(listed)[origin : origin + count] for origin, count in parts])
+    HOST.run(sort_rows, rows, starts, columns, work=entries // max(rows, 1))
+    return Pattern.made(HOST, (rows, width), starts, columns, longest)
 
 
 def values_of(left: BlockMatrix, right: BlockMatrix, pattern: Pattern) -> Array:
-    dtype, ranges = widest(np.result_type(left.values.dtype, right.values.dtype)), _ranges(left.values.size)
+    dtype, ranges = widest(np.result_type(left.values.dtype, right.values.dtype)), HOST.ranges(left.values.size)
     values = HOST.zeros(pattern.entries * left.height * right.width, dtype)
     places = HOST.empty(ranges * pattern.shape[1], INDEX)
     given = ranges, *pattern.shape, *left.parts, *right.parts, pattern.starts, pattern.columns, values, places
@@ -42,10 +44,6 @@ def values_of(left: BlockMatrix, right: BlockMatrix, pattern: Pattern) -> Array:
     else:
         HOST.run(add_up_block_rows, ranges, *given, *blocks, work=CHUNK_ITEMS)
     return values
-
-
-def _ranges(work: int) -> int:
-    return 1 if work < CHUNK_ITEMS else min(HOST.threads, MOST_RANGES)
 
 
 @SetUpKernel
@@ -61,31 +59,39 @@ def list_columns(
     longest_row: int,
     right_starts: Indices,
     right_columns: Indices,
+    terms_before: Indices,
+    most_entries: int,
     last_seen: Indices,
-    starts: Indices,
-    is_counted: int,
+    counts: Indices,
     columns: Indices,
 ) -> None:
-    """It counts each row's columns, or once that is done, writes them in order."""
+    """It counts each row's columns, and writes them as it meets them."""
     for part in range(first, end, step):
-        own = part * width
-        for row in range(rows * part // ranges, rows * (part + 1) // ranges):
-            start = filled = signed(starts[row])
+        own, top = part * width, rows * part // ranges
+        filled = signed(terms_before[top])
+        for row in range(top, rows * (part + 1) // ranges):
+            start = filled
             for k in range(signed(left_starts[row]), kept_end(left_starts, row, longest_row)):
                 middle = signed(left_columns[k])
                 for m in range(signed(right_starts[middle]), signed(right_starts[middle + 1])):
-                    column = signed(right_columns[m])
-                    is_new = signed(last_seen[own + column]) <= row
+                    columns[filled] = column = signed(right_columns[m])  # it stays if it is new, with no branch
+                    filled += signed(last_seen[own + column]) <= row
                     last_seen[own + column] = row + 1
-                    if is_counted and is_new:
-                        place = filled
-                        while place > start and columns[place - 1] > column:
-                            columns[place] = columns[place - 1]
-                            place -= 1
-                        columns[place] = column
-                    filled += is_new
-            if not is_counted:
-                starts[row] = filled
+            counts[row] = filled - start
+            if filled - signed(terms_before[top]) > most_entries:
+                break
+
+
+@SetUpKernel
+def sort_rows(first: int, end: int, step: int, starts: Indices, columns: Indices) -> None:
+    for row in range(first, end, step):
+        start = signed(starts[row])
+        for k in range(start + 1, signed(starts[row + 1])):
+            place, column = k, signed(columns[k])
+            while place > start and columns[place - 1] > column:
+                columns[place] = columns[place - 1]
+                place -= 1
+            columns[place] = column
 
 
 @SetUpKernel
