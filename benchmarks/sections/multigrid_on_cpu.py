@@ -8,11 +8,11 @@ from unittest import mock
 import itersolve
 from cases import RTOL
 from itersolve import gallery
-from sections.bench import Row, Table, host_copies, relative_residual
+from sections.bench import Row, Table, check_solution, host_copies, relative_residual
 from sections.families import right_hand_side
 
 SIDES = {"poisson2d": 512, "reservoir3d": 64, "convection2d": 512}
-TINY_SIDE, MAXITER = 9, 200
+TINY_SIDE, MAXITER = 9, 100
 BOOMERAMG = {"strong_threshold": 0.5, "coarsen_type": "HMIS", "interp_type": "ext+i", "P_max": 4}
 
 
@@ -40,19 +40,22 @@ def whole_solves(bench):
 def _compared(bench, A, b):
     is_symmetric, copies = abs(A - A.T).max() <= 1e-14 * abs(A).max(), host_copies(A, b)
 
-    def cell(solve, may_miss):
+    def time_of(solve):
         timing = bench.time(lambda A, b: solve(A, b, is_symmetric), copies)
-        if (residual := relative_residual(A, b, timing.result, timing.scale)) <= 1.01 * RTOL:
-            return timing.ms
-        if not may_miss:
-            raise AssertionError(f"the true residual is {residual:.2e} of ‖b‖")
-        return f"{timing.ms}, and misses: {residual:.0e}"
+        check_solution(A, b, timing.result, timing.scale)
+        return timing.ms
 
-    threaded = cell(_with_itersolve, may_miss=False)
+    def time_of_peer(solve):
+        """A peer that fails takes long over it, so it is called only once."""
+        if relative_residual(A, b, solve(A, b, is_symmetric)) <= 1.01 * RTOL:
+            return time_of(solve)
+        return f"not in {MAXITER} iterations"
+
+    threaded = time_of(_with_itersolve)
     with mock.patch.dict(os.environ, NUMBA_NUM_THREADS="1"):
-        alone = cell(_with_itersolve, may_miss=False)
-    hypre = cell(_with_hypre, may_miss=True) if find_spec("petsc4py") else "needs petsc4py"
-    return [threaded, alone, hypre, cell(_with_pyamg, may_miss=True)]
+        alone = time_of(_with_itersolve)
+    hypre = time_of_peer(_with_hypre) if find_spec("petsc4py") else "needs petsc4py"
+    return [threaded, alone, hypre, time_of_peer(_with_pyamg)]
 
 
 def _with_itersolve(A, b, is_symmetric):
