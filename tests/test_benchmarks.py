@@ -23,6 +23,7 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.append(str(ROOT / "benchmarks"))
 
 import gpu_tools
+import plot_whole_solve
 import problem_files
 import problems
 import processes
@@ -205,3 +206,14 @@ def test_a_few_long_rows_hold_most_entries(scattered):
     lengths = np.diff(problems.with_long_rows(10_000, 0.04, scattered).indptr)
     assert np.sort(lengths)[-400:].sum() > 0.7 * lengths.sum()
     assert (lengths[400:].max() > 3) == scattered
+
+
+def test_the_picture_takes_the_faster_call_of_each_row():
+    rows = ["| grid | 1M | 11.5 | 16 | | Not in 2,000 | 50.0 |", "| heat | 2M | 29.0 | 11 | 5.5 | 24 | 8.0 |"]
+    page = "\n".join(["# Figures", plot_whole_solve.HEADING, "|---|", *rows, "", "| another | table |"])
+    assert list(plot_whole_solve.whole_solves(page)) == [("grid, 1M", 11.5, True, 50.0), ("heat, 2M", 5.5, False, 8.0)]
+
+
+def test_the_picture_is_drawn_from_the_manual(tmp_path):
+    plot_whole_solve.main(["--out", str(tmp_path / "picture.png")])
+    assert (tmp_path / "picture.png").read_bytes().startswith(b"\x89PNG")
