@@ -9,6 +9,7 @@ import threading
 import time
 import types
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 from numba import cuda
@@ -16,6 +17,7 @@ from numba.cuda.simulator.kernelapi import Dim3, FakeCUDAModule
 
 from itersolve.backends import primitives
 from tests.simulated_team import TeamPrimitives
+from tests.simulated_threads import run_together
 
 WARP_SIZE = 2
 
@@ -54,11 +56,9 @@ class Block:
         self.post = [queue.SimpleQueue() for _ in range(self._alive)]  # for each thread, from its warp's other
 
     def run(self, function, args, order):
-        threads = [BlockThread(self, position, function, args) for position in np.ndindex(*self.shape)]
-        for thread in order.sample(threads, len(threads)):
-            thread.start()
-        for thread in threads:
-            thread.join()
+        positions = list(enumerate(np.ndindex(*self.shape[::-1])))
+        order.shuffle(positions)
+        run_together([partial(self._play, number, Dim3(*place[::-1]), function, args) for number, place in positions])
         if self.failures:
             raise self.failures[0]
 
@@ -82,29 +82,20 @@ class Block:
             self._votes = []
             self._barrier.notify_all()
 
-
-class BlockThread(threading.Thread):
-    """With what Numba's simulated `cuda` asks of the current thread."""
-
-    def __init__(self, block, position, function, args):
-        super().__init__(target=function, args=args, daemon=True)
-        self.block, self.blockIdx, self.threadIdx = block, block.index, Dim3(*position)
-        self.thread_id = np.ravel_multi_index(position, block.shape, order="F")
-
-    def run(self):
+    def _play(self, number, position, function, args):
+        """Numba's simulated `cuda` asks the current thread for these."""
+        thread = threading.current_thread()
+        thread.block, thread.blockIdx, thread.threadIdx, thread.thread_id = self, self.index, position, number
+        thread.syncthreads = lambda: self.meet(None)
+        thread.syncthreads_or = lambda value: int(any(self.meet(value)))
         try:
             with np.errstate(all="ignore"):
-                super().run()
-        except Exception as error:
-            self.block.failures.append(error)
+                function(*args)
+        except BaseException as error:
+            self.failures.append(error)
         finally:
-            self.block.leave()
-
-    def syncthreads(self):
-        self.block.meet(None)
-
-    def syncthreads_or(self, value):
-        return int(any(self.block.meet(value)))
+            del thread.block, thread.syncthreads, thread.syncthreads_or
+            self.leave()
 
 
 def _indivisible(function):

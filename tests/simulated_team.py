@@ -3,9 +3,12 @@
 import sys
 import threading
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
+
+from tests.simulated_threads import run_together
 
 
 class Pointer:
@@ -91,7 +94,7 @@ class TeamPrimitives:
         return self.pointer(counter, np.int64)[0]
 
     def launch_together(self, function, grid, threads, shared_bytes, args, allocation):
-        failures, barriers, workers = [], [], []
+        failures, barriers, tasks = [], [], []
 
         def work(block, thread):
             self.team.join(block, thread)
@@ -102,6 +105,8 @@ class TeamPrimitives:
                 failures.append(error)
                 for barrier in barriers:
                     barrier.abort()
+            finally:
+                vars(self.team).clear()
 
         for index in range(grid):
             block = SimpleNamespace(
@@ -117,10 +122,7 @@ class TeamPrimitives:
                 allocation=allocation,
             )
             barriers += [block.barrier, *block.warps]
-            workers += [threading.Thread(target=work, args=(block, thread), daemon=True) for thread in range(threads)]
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join()
+            tasks += [partial(work, block, thread) for thread in range(threads)]
+        run_together(tasks)
         if failures:
             raise failures[0]

@@ -44,7 +44,9 @@ def test_python_blocks_without_a_card(page, tmp_path):
         pytest.skip("all its code needs a GPU")
     if "from numba import cuda" in "".join(code):
         pytest.importorskip("numba_cuda")
-    run_python(code, tmp_path, NUMBA_ENABLE_CUDASIM="1")
+        run_python(code, tmp_path, NUMBA_ENABLE_CUDASIM="1")
+    else:  # Numba's settings are part of the cache's keys, so this way it finds the kernels of other tests
+        run_python(code, tmp_path, CUDA_VISIBLE_DEVICES="")
 
 
 @pytest.mark.gpu
