@@ -1,4 +1,4 @@
-"""The values that the `where` fixture takes."""
+"""The values that the `where` fixture takes, and which cases are left to the slow tests."""
 
 import pytest
 
@@ -9,3 +9,7 @@ CPUS = ["cpu uncompiled", pytest.param("cpu", marks=pytest.mark.slow)]
 # For tests of small systems that need many different kernels: on the CPU, only `-m slow` compiles them.
 wide = pytest.mark.parametrize("where", [*CPUS, *GPUS], indirect=True)
 wide_on_the_cpu = pytest.mark.parametrize("where", CPUS, indirect=True)
+
+
+def slow_but_for(values, *quick):
+    return [pytest.param(value, marks=[] if value in quick else pytest.mark.slow) for value in values]

@@ -38,6 +38,7 @@ def run_python(code, tmp_path, **variables):
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pages_with("python")
 def test_python_blocks_without_a_card(page, tmp_path):
     if not (code := [block for block in blocks(page, "python") if not any(word in block for word in NEEDS_A_CARD)]):

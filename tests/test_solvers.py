@@ -155,6 +155,7 @@ def test_copy_reduce_callback(build):
     check_sums(1_000_003, build)
 
 
+@pytest.mark.slow
 @in_simulator
 def test_dense_jacobi_in_the_simulator():
     check_jacobi(3, dominance=10, tol=1e-6)
@@ -187,6 +188,7 @@ def test_region_growing_in_the_simulator():
     check_region((3, 4, 5))
 
 
+@pytest.mark.slow
 @in_simulator
 def test_each_main_runs_in_the_simulator():
     for program in (dense_jacobi, laplace, pagerank, kmeans, region_growing):

@@ -19,6 +19,7 @@ from itersolve.backends.cpu import chunks, processors, rounds, writer
 from itersolve.backends.cpu.thread_pool import thread_pool
 from itersolve.compiler import plan_cache
 from itersolve.support.recent import Recent
+from tests.devices import slow_but_for
 
 SIDE = 150
 POISSON = gallery.poisson2d(SIDE)
@@ -53,7 +54,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_but_for(CASES, "cg", "csr", "row function"))
 def test_the_bits_are_the_same_for_any_threads_mode_and_rounds(case, monkeypatch):
     A, b, options = CASES[case]()
     results = []
@@ -83,6 +84,7 @@ def test_many_chunks_take_the_steps_that_one_does(method, monkeypatch):
     np.testing.assert_allclose(chunked, history(), rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("kinds", [1, 3, None], ids=["constant", "table", "diagonals"])
 @pytest.mark.parametrize(("n", "reach"), [(64, 1), (333, 2), (2500, 11)])
@@ -223,6 +225,7 @@ def run(program):
     assert (finished.returncode, finished.stderr) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_process_ends_cleanly(ending):
     if "fork" in ending and not hasattr(os, "fork"):

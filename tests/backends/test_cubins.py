@@ -18,6 +18,8 @@ from itersolve.gpu.control import control_code
 from itersolve.gpu.elementwise import elementwise_source
 from itersolve.gpu.kernels import kernel_code, wrapper_code
 from itersolve.gpu.signatures import ArrayType
+from itersolve.sparse.usual_kernels import usual_kernels
+from tests.devices import slow_but_for
 from tests.methods.test_conformance import HALF_SAMPLE, SAMPLE, preconditioner, system
 from tests.plans import plans_in_place_of_engines
 
@@ -48,6 +50,7 @@ def test_the_conformance_table(cubin, monkeypatch, method, M, dtype, storage):
         assert cubin(kernel_code(stage_source(plan, stage, bindings), (9, 0))).startswith(b"\x7fELF")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [("gmres", "ssor", "complex64", "sparse")], ids=str)
 @pytest.mark.parametrize("uneven", [False, True], ids=["even", "uneven"])
 def test_persistent_kernels(cubin, monkeypatch, case, uneven):
@@ -66,7 +69,11 @@ def set_up_kernels():
     return sorted(kernels, key=lambda kernel: kernel.name)
 
 
-@pytest.mark.parametrize("kernel", set_up_kernels(), ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize(
+    "kernel",
+    slow_but_for(set_up_kernels(), *usual_kernels(is_dense=False, on_gpu=True)),
+    ids=lambda kernel: kernel.name,
+)
 def test_set_up_kernels(cubin, kernel):
     for types in {kernel.usual_types(np.dtype(values)) for values in ("float64", "complex64")}:
         assert cubin(kernel_code(kernel_source(kernel, types, H100.warp_size), (9, 0))).startswith(b"\x7fELF")

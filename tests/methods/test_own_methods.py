@@ -11,6 +11,7 @@ from solvers import cgs
 from tests.judge import attempt, line, random_vector, solved
 
 
+@pytest.mark.slow
 def test_cgs_takes_scipys_steps_in_four_fused_stages_and_every_mode_agrees(where):
     A, b = gallery.convection_diffusion(12), random_vector(144)
     expected, _ = scipy.sparse.linalg.cgs(A, b, rtol=0, maxiter=6)

@@ -46,6 +46,7 @@ def test_modes_and_unrolls_agree_bit_for_bit(card, method, M):
             assert result.launches == launches or result.method == "gmres"  # whose restarts end a trip early
 
 
+@pytest.mark.slow
 def test_modes_agree_across_restarts(card):
     A, b = line(200 if card else 5, 4.0).astype(np.float32), random_vector(200 if card else 5, np.float32)
     options = {"method": "cg", "rtol": 1e-12, "history": True, "device": "cuda", "unroll": 3}

@@ -196,6 +196,7 @@ def test_an_object_at_a_dead_ones_address_is_another_object():
     assert [operator_of(Table(k))._function(0, [1]) for k in range(100)] == list(range(100))
 
 
+@pytest.mark.slow
 def test_a_solve_sees_new_values_and_compiles_nothing_for_a_function_defined_again(where):
     def solve(k):
         row = run(f"m.k = {k}; f = register_jitable(lambda: m.k)\ndef row(i, u): return f() * u[i]")["row"]

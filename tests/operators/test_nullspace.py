@@ -78,6 +78,7 @@ def test_in_the_simulator(simulated):
     np.testing.assert_allclose(result.x, np.linalg.pinv(A.toarray(), 1e-10) @ b, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("side", "M"), [(4, None), (6, None), (8, "jacobi"), (8, "ssor"), (40, "amg")])
 def test_chebyshevs_estimate_leaves_the_null_space_out(side, M):
     b = random_vector(side**2)

@@ -136,7 +136,8 @@ def test_refusals(given, words):
         itersolve.solve_many(**{"A": line(4), "B": np.ones((2, 4))} | given, device="cpu")
 
 
-@pytest.mark.parametrize("dtype", ["float32", pytest.param("complex128", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
 def test_the_kernels_compile(simulated, cubin, monkeypatch, dtype):
     compiled = []
 

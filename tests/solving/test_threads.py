@@ -208,6 +208,7 @@ def run(program):
     assert (finished.returncode, finished.stderr) == (0, "")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_while_other_threads_compile_solve_and_update():
     run(FORKS)

@@ -63,6 +63,7 @@ print(round(values[0].real))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "cold", "warm"),
     [(WARM_START, "True True", "True False"), (NEEDS_NUMBA, "8", "8")],
