@@ -11,5 +11,9 @@ wide = pytest.mark.parametrize("where", [*CPUS, *GPUS], indirect=True)
 wide_on_the_cpu = pytest.mark.parametrize("where", CPUS, indirect=True)
 
 
-def slow_but_for(values, *quick):
-    return [pytest.param(value, marks=[] if value in quick else pytest.mark.slow) for value in values]
+def slow_but_for(cases, *quick):
+    """A case is a value, or a tuple with one for each argument."""
+    return [
+        pytest.param(*(case if isinstance(case, tuple) else [case]), marks=[] if case in quick else pytest.mark.slow)
+        for case in cases
+    ]

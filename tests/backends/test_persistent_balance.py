@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 import itersolve
 from itersolve.backends.cuda.persistent import grid
+from tests.devices import slow_but_for
 from tests.judge import check, random_vector
 from tests.matrices import dominant
 
@@ -57,9 +58,7 @@ def test_so_are_uneven_rows_that_leave_threads_to_spare():
     assert chosen.blocks > 1 and not chosen.uneven
 
 
-@pytest.mark.parametrize(
-    "method", ["cg", *(pytest.param(name, marks=pytest.mark.slow) for name in ("bicgstab", "gmres"))]
-)
+@pytest.mark.parametrize("method", slow_but_for(["cg", "bicgstab", "gmres"], "cg"))
 def test_the_answers_are_right_as_the_heavy_rows_move(cooperative, monkeypatch, method):
     rows, per_row, rtol = (100_000, 150, 1e-10) if cooperative else (700, 26, 1e-2)
     if not cooperative:

@@ -6,6 +6,7 @@ import pytest
 from itersolve.compiler.reference import Reference
 from itersolve.solving.target import choose_target
 from itersolve.support.handles import Cancellation
+from tests.devices import slow_but_for
 from tests.plans import plan_and_bindings
 from tests.random_programs import ORDER, random_program
 
@@ -39,7 +40,7 @@ def agrees_with_numpy(seed, device, mode="auto"):
     queue.close()
 
 
-@pytest.mark.parametrize("seed", [*range(50), *(pytest.param(k, marks=pytest.mark.slow) for k in range(50, 150))])
+@pytest.mark.parametrize("seed", slow_but_for(range(150), *range(50)))
 def test_in_the_simulator(simulated, seed):
     agrees_with_numpy(seed, "cuda")
 
@@ -49,9 +50,7 @@ def test_uncompiled(uncompiled, seed):
     agrees_with_numpy(seed, "cpu")
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(200, 205), *(pytest.param(k, marks=pytest.mark.slow) for k in range(205, 215))]
-)
+@pytest.mark.parametrize("seed", slow_but_for(range(200, 215), *range(200, 205)))
 def test_compiled(where, seed):
     agrees_with_numpy(seed, where)
 

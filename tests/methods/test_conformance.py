@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from itersolve import gallery
 from itersolve.preconditioners import AMG
+from tests.devices import slow_but_for
 from tests.judge import random_vector, solved
 
 METHODS = ("jacobi", "chebyshev", "cg", "minres", "bicgstab", "gmres", "pipelined_cg")
@@ -49,13 +50,7 @@ COMPILED = [
     ("gauss_seidel", None, "float64", "sparse"),
     ("sor", None, "float64", "sparse"),
 ]
-
-
-def slow_unless(is_quick, rows):
-    return [pytest.param(*row, marks=[] if is_quick(row) else pytest.mark.slow) for row in rows]
-
-
-HALF_SAMPLE = slow_unless(lambda row: row in SAMPLE[1::2], SAMPLE)
+HALF_SAMPLE = slow_but_for(SAMPLE, *SAMPLE[1::2])
 
 
 def test_the_table_covers_every_pair():
@@ -96,7 +91,7 @@ def conforms(where, method, M, dtype, storage, side):
     assert 2 <= result.iterations <= 100
 
 
-@pytest.mark.parametrize(("method", "M", "dtype", "storage"), slow_unless(lambda row: row in COMPILED, TABLE))
+@pytest.mark.parametrize(("method", "M", "dtype", "storage"), slow_but_for(TABLE, *COMPILED))
 def test_table(where, method, M, dtype, storage):
     conforms(where, method, M, dtype, storage, side=27)
 

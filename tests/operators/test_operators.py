@@ -9,6 +9,7 @@ import itersolve
 from itersolve import Operator, gallery
 from itersolve.preconditioners import AMG, Chebyshev
 from itersolve.support import cache
+from tests.devices import slow_but_for
 from tests.judge import check, line, random_vector
 
 
@@ -114,9 +115,7 @@ def test_preconditioners_for_an_operator(where, M):
     agrees(itersolve.solve(operator, b, method="cg", M=M, device=where), line(900, 2.01), b)
 
 
-@pytest.mark.parametrize(
-    "method", ["cg", *(pytest.param(m, marks=pytest.mark.slow) for m in ("bicgstab", "gmres", "jacobi"))]
-)
+@pytest.mark.parametrize("method", slow_but_for(["cg", "bicgstab", "gmres", "jacobi"], "cg"))
 def test_python_matvecs_run_in_plain_mode(where, method):
     A, b = line(40, 3.0), random_vector(40)
 
