@@ -116,8 +116,7 @@ class Simulator(TeamPrimitives):
     def __init__(self):
         names = "atomic_add", "atomic_max", "claim", "bits_of", "from_bits", "scramble"
         self.SET_UP = {name: _indivisible(getattr(primitives, name)) for name in names}
-        self.cuda, self._offered = RunningKernel(), {}
-        self._random = random.Random(0)
+        self.cuda, self._random = RunningKernel(), random.Random(0)
 
     def jit(self, function):
         return function
@@ -142,15 +141,9 @@ class Simulator(TeamPrimitives):
             return np.nan
 
     def shuffle(self, value, distance):
-        thread = self.cuda.threadIdx.x
-        assert distance < self.warp_size
         if vars(self.team):
             return self.team.shuffle(value, distance, self.warp_size)
-        self._offered[thread] = value
-        self.cuda.syncthreads()
-        value = self._offered[thread ^ distance]
-        self.cuda.syncthreads()
-        return value
+        return self.other_lane(value, distance, self.warp_size)
 
     def other_lane(self, value, distance, lanes):
         """Other groups of lanes may be on another branch, so there is no barrier."""
@@ -160,9 +153,18 @@ class Simulator(TeamPrimitives):
         return post[thread].get(timeout=20)
 
     def take_ticket(self, counter, last):
-        taken = counter[0]
-        counter[0] = 0 if taken >= last else taken + 1
+        with self._counting:
+            taken = counter[0]
+            counter[0] = 0 if taken >= last else taken + 1
         return taken
+
+    def load_afresh(self, vector, index):
+        if (value := vector[index]).real == np.inf:
+            time.sleep(1e-5)  # so that the thread that it waits for gets to run
+        return value
+
+    def store_at_once(self, vector, index, value):
+        vector[index] = value
 
     def exact_product(self, a, b):
         product = np.float64(a) * b

@@ -17,9 +17,9 @@ _RESERVED = """
     block_on_stack bool_ combine combine_all complex complex128 complex64 complex_abs complex_divide copy_words cuda
     dots_of_block dots_of_grid dots_of_rows dots_with end first_row flag float32 float64 fold give_sums grid_barrier i
     in_shared inf inside int32 int64 integers jit k kernel lane lane_bits lanes last_row loose_add min
-    multiply_diagonals n nan nanoseconds offset own_row partials parts phase pointer range reals row scratch select
-    shift sqrt stride sum_blocks sum_grid sum_lane_pairs sum_lanes sum_threads sums term term_number ticket uint32 uint8
-    value_or_nan weighted
+    multiply_diagonals n nan nanoseconds next_row offset own_row partials parts phase pointer range reals row scratch
+    select settle settled shift sqrt stride sum_blocks sum_grid sum_lane_pairs sum_lanes sum_threads sums term
+    term_number ticket uint32 uint8 value_or_nan weighted
 """.split()  # noqa: SIM905
 
 
@@ -83,6 +83,8 @@ def emit(node: Node, text_of: Callable[[Node], str]) -> str:
             return literal(node.detail, dtype)
         case "zeros":
             return literal(0, dtype)
+        case "infinities":
+            return literal(complex(np.inf, np.inf) if dtype.kind == "c" else np.inf, dtype)
         case "cast" | "copy":
             return as_type(args[0], dtype)
         case "where":

@@ -21,8 +21,14 @@ class Traits(NamedTuple):
     reads_basis: bool = False
     overwrites: int | None = None  # the argument in whose memory it works, if it has that one
     scatters: bool = False  # it writes rows of its own choosing
+    is_in_order: bool = False  # a row reads the results of earlier rows
     runs_on_host: bool = False
     has_effects: bool = False  # so it needs a stage even if it waits for none
+
+    @property
+    def has_couplings(self) -> bool:
+        """A matrix that multiplies the very vector that it is writing."""
+        return self.scatters or self.is_in_order
 
 
 _ELEMENTWISE = Traits()
@@ -36,6 +42,7 @@ _TRAITS = {
     "dots": Traits(reduces=True, fills_partial_sums=True, reads_basis=True),
     "combination": Traits(reads_basis=True),
     "sweep": Traits(has_own_stage=True, gathers=2, overwrites=1, scatters=True),
+    "substitution": Traits(has_own_stage=True, gathers=2, overwrites=1, is_in_order=True),
     "opaque": Traits(has_own_stage=True, gathers=1, runs_on_host=True),
     "routine": Traits(has_effects=True),
 }

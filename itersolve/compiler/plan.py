@@ -108,8 +108,12 @@ class Stage:
         return any(node.traits.scatters for node in self.products)
 
     @cached_property
+    def is_in_order(self) -> bool:
+        return any(node.traits.is_in_order for node in self.products)
+
+    @cached_property
     def matrices(self) -> list[Matrix]:
-        return [node.detail.couplings if node.traits.scatters else node.detail for node in self.products]
+        return [node.detail.couplings if node.traits.has_couplings else node.detail for node in self.products]
 
     @cached_property
     def dots(self) -> Node | None:

@@ -48,7 +48,7 @@ class RowProduct:
 
     def factors(self, value: str, column: str, k: str) -> tuple[str, str]:
         """Entry `k` of the row, and the entry of the vector that it multiplies."""
-        entry, factor = value.format(k=k), f"{self.vector}[{column.format(k=k)}]"
+        entry, factor = value.format(k=k), self.writer.gathered(self.vector, column.format(k=k))
         dtype = self.node.dtype
         return converted(entry, self.matrix.dtype, dtype), converted(factor, self.node.args[0].dtype, dtype)
 

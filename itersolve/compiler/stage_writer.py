@@ -115,6 +115,12 @@ class StageWriter(ABC):
     def combine_lanes(self, product: RowProduct) -> Iterable[str]:
         return ()
 
+    def gathered(self, vector: str, column: str) -> str:
+        return f"{vector}[{column}]"
+
+    def store_row(self, vector: str, value: str) -> str:
+        return f"{vector}[{'own_row' if self.stage.scatters else 'i'}] = {value}"
+
     def accumulate(self, total: str, term: str) -> str:
         return f"{total} += {term}"
 
@@ -225,7 +231,7 @@ class StageWriter(ABC):
         return name
 
     def _product(self, node: Node) -> str:
-        if node.traits.scatters:
+        if node.traits.has_couplings:
             matrix, vector = node.detail.couplings, self._pointer(next(iter(self.stage.writes)))
         else:
             matrix, vector = node.detail, self._vector_pointer(node.args[0], self.stage.gathers)
@@ -235,6 +241,9 @@ class StageWriter(ABC):
         self.row_products += [f"{name} = {literal(0, node.dtype)}" for name in (total, low) if name]
         matrix.write_row(product)
         self.row_products += self.combine_lanes(product)
+        if node.traits.is_in_order:
+            rhs = f"{self._vector_pointer(node.args[0], self.stage.gathers)}[i]"
+            return f"{self._assign(self.row_loads, self.names.new('rhs_i'), rhs)} - {total}"
         if node.traits.scatters:
             source = self._vector_pointer(node.args[0], self.stage.gathers)
             self.row_loads.append(f"own_row = {self.array('rows', node.detail.rows)}[i]")
@@ -248,8 +257,7 @@ class StageWriter(ABC):
     def _write_rows(self) -> None:
         for place in [*self.stage.gathers.values(), *self.stage.reads.values(), *self.stage.writes]:
             self._pointer(place)  # buffers get the plain names
-        row = "own_row" if self.stage.scatters else "i"
-        stores = [f"{self._pointer(to)}[{row}] = {bare(self._text(node))}" for to, node in self.stage.writes.items()]
+        stores = [self.store_row(self._pointer(to), bare(self._text(node))) for to, node in self.stage.writes.items()]
         self.row_updates += stores
         for node in self.stage.sums:
             if node is self.stage.dots:

@@ -24,6 +24,7 @@ __all__ = [
     "exact_product",
     "in_shared",
     "jit",
+    "load_afresh",
     "nanoseconds",
     "other_lane",
     "pointer",
@@ -31,6 +32,7 @@ __all__ = [
     "shift",
     "shuffle",
     "sqrt",
+    "store_at_once",
     "take_ticket",
     "value_or_nan",
     "warp_size",
@@ -98,6 +100,44 @@ def arrivals(context: Any, counter: Any) -> Any:
         return _assembly(builder, ir.IntType(64), text, "=l,l,~{memory}", [*args], ordered=True)
 
     return types.int64(types.int64), generate
+
+
+def _addresses_of_parts(builder: Any, vector: Any, pointer: Any, index: Any) -> list[Any]:
+    """Of a real or complex entry in double precision."""
+    address = builder.ptrtoint(builder.gep(pointer, [index]), ir.IntType(64))
+    return [builder.add(address, address.type(offset)) for offset in range(0, vector.dtype.bitwidth // 8, 8)]
+
+
+@intrinsic
+def load_afresh(context: Any, vector: Any, index: Any) -> Any:
+    """An entry that another multiprocessor may be writing. Each part of a complex one is whole, but may be older."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = [
+            _assembly(builder, ir.DoubleType(), "ld.relaxed.gpu.f64 $0, [$1];", "=d,l,~{memory}", [address], True)
+            for address in _addresses_of_parts(builder, vector, *args)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        number = context.make_complex(builder, vector.dtype)
+        number.real, number.imag = parts
+        return number._getvalue()
+
+    return vector.dtype(vector, types.int64), generate
+
+
+@intrinsic
+def store_at_once(context: Any, vector: Any, index: Any, value: Any) -> Any:
+    """For `load_afresh` to see."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        addresses = _addresses_of_parts(builder, vector, *args[:2])
+        parts = [args[2]] if len(addresses) == 1 else [builder.extract_value(args[2], k) for k in range(2)]
+        for operands in zip(addresses, parts, strict=True):
+            _assembly(builder, ir.VoidType(), "st.relaxed.gpu.f64 [$0], $1;", "l,d,~{memory}", [*operands], True)
+        return context.get_dummy_value()
+
+    return types.none(vector, types.int64, vector.dtype), generate
 
 
 @intrinsic

@@ -26,6 +26,8 @@ def chunks_of(stage: Stage, bindings: Bindings) -> Chunks:
     """Their lengths are powers of two, so that a thread gets nearly the same rows in stages of one space."""
     cost = stage.bytes_moved(bindings) + sum(bindings[basis].nbytes // 2 for basis in stage.bases)
     rows, length = CHUNK_ROWS, bindings.length(stage.space)
+    if stage.is_in_order:
+        return Chunks(max(length, 1), min(length, 1), cost)
     while rows > 1 and rows * cost > CHUNK_BYTES * length:
         rows //= 2
     while rows * MOST_CHUNKS < length:

@@ -69,7 +69,7 @@ class CpuWriter(StageWriter):
     def _product(self, node: Node) -> str:
         """One by real diagonals is made a block ahead, so that both it and the rest of the stage vectorise."""
         matrix, dtype, frame = node.detail, node.dtype, self._frame
-        tiles = None if node.traits.scatters else matrix.tiles
+        tiles = None if node.traits.has_couplings else matrix.tiles
         if tiles is None or not (dtype.kind == "f" and matrix.dtype == node.args[0].dtype == dtype):
             return super()._product(node)
         vector = self._vector_pointer(node.args[0], self.stage.gathers)

@@ -141,7 +141,9 @@ def batch_kernel(plan: Plan, bindings: Bindings, gpu: Device, settle: tuple[str,
     rows = bindings.length(plan.vectors["b"].space)
     if not 0 < rows <= MOST_ROWS or len(plan.stages) > _MOST_STAGES or plan.has_opaque_stages:
         return None
-    if any(stage.bases for stage in plan.stages) or any(plan.vectors[name].flip for name in ("solution", "best")):
+    if any(stage.bases or stage.is_in_order for stage in plan.stages):
+        return None
+    if any(plan.vectors[name].flip for name in ("solution", "best")):
         return None
     block = min(BLOCK, gpu.largest_block, max(gpu.warp_size, 1 << (rows - 1).bit_length()))
     shape = Shape(block, block // gpu.warp_size, lanes=1)

@@ -36,6 +36,7 @@ def _persistent_wins(iteration: list[Stage], bindings: Bindings, device: Device)
     return (
         len(iteration) <= MOST_STAGES
         and not any(stage.is_coarse for stage in iteration)  # each number of levels would be another compilation
+        and not any(stage.is_in_order for stage in iteration)  # it is faster with all of the card's warps
         and all(_loads(stage, bindings) <= MOST_LOADS * device.multiprocessors for stage in iteration)
         and all(bindings[stage.dots.detail].size <= LONGEST_BASIS for stage in iteration if stage.dots)
         and why_not_on(device, "persistent") is None

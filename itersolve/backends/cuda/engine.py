@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.cuda.rebinding import hold_addresses, keep_addresses
+from itersolve.backends.cuda.writer import ROW_TICKET
 from itersolve.backends.engine import Emitted, Engine, Inputs, compiling, size_of
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import PHASE_WORD, Plan
@@ -66,7 +67,7 @@ class CudaEngine(Engine):
         plan, held, bindings, emitted = self.plan, self._held, self.bindings, self.emitted
         mapped = held.enter_context(MappedWords(self._gpu, SIGNALS + plan.words))
         self.words, self._mirror_address = mapped.words[SIGNALS:], mapped.address + 8 * SIGNALS
-        sizes["scalars"] = 8 * plan.words
+        sizes["scalars"], sizes[ROW_TICKET] = 8 * plan.words, 4
         sizes.update((name, 8 * size) for name, size in plan.logs.items())
         sizes.update((copy, copy.buffer.nbytes(bindings)) for copy in emitted.copies)
         sizes.update((workspace, self.bytes_of(workspace)) for workspace in emitted.workspaces)

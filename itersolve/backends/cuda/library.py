@@ -19,6 +19,7 @@ def _build(target: Any) -> dict[str, Any]:
     )
     functions = arithmetic.arithmetic(target)
     add_pairs, uint32 = functions["add_pairs"], np.uint32
+    load_afresh, store_at_once = target.load_afresh, target.store_at_once
 
     @jit
     def sum_lanes(value: Any, lanes: int) -> Any:
@@ -113,13 +114,29 @@ def _build(target: Any) -> dict[str, Any]:
             k += warps
         cuda.syncthreads()
 
+    @jit
+    def next_row(ticket: Any, rows: int) -> Any:
+        """For a whole warp. Each ends by taking one that is past the last, and then the ticket is zero again."""
+        last, row = uint32(rows + cuda.gridDim.x * cuda.blockDim.x // warp - 1), np.int64(0)
+        if cuda.threadIdx.x % warp == 0:
+            row = np.int64(take_ticket(ticket, last))
+        return uint32(sum_lanes(row, warp))
+
+    @jit
+    def settled(vector: Any, i: int) -> Any:
+        """Waits until another warp has settled the entry."""
+        value = load_afresh(vector, i)
+        while value.real == np.inf or value.imag == np.inf:
+            value = load_afresh(vector, i)
+        return value
+
+    @jit
+    def settle(vector: Any, i: int, value: Any) -> None:
+        store_at_once(vector, i, value + (value - value))  # an infinity becomes a NaN
+
+    sums = sum_lanes, sum_lane_pairs, sum_threads, sum_blocks, combine, dots_of_block, dots_of_grid
     return (
-        functions
-        | {"cuda": cuda, "shift": target.shift}
-        | {
-            f.__name__: f
-            for f in (sum_lanes, sum_lane_pairs, sum_threads, sum_blocks, combine, dots_of_block, dots_of_grid)
-        }
+        functions | {"cuda": cuda, "shift": target.shift} | {f.__name__: f for f in (*sums, next_row, settled, settle)}
     )
 
 

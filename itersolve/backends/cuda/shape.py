@@ -22,6 +22,8 @@ def shape_of(stage: Stage, lanes: int, device: Device) -> Shape:
 
 
 def lanes_of(stage: Stage, bindings: Bindings, device: Device) -> int:
+    if stage.is_in_order:
+        return device.warp_size
     spare_lanes = device.resident_threads // 2 // max(bindings.length(stage.space), 1)
     return choose_lanes(*stage.row_lengths(bindings), device, spare_lanes, SHORT_ROW // (1 + stage.is_coarse))
 

@@ -15,7 +15,7 @@ from itersolve.gpu.signatures import Pointer
 from itersolve.support.dtypes import INDEX, INT, REAL
 
 BATCH = 4  # entries that a thread loads before it waits for any: 10% faster than 1 on large systems
-LANE_BITS = "lane_bits"
+LANE_BITS, ROW_TICKET = "lane_bits", "row_ticket"
 _EPILOGUE_MEMORY = (("partials", REAL), ("ticket", INDEX), ("flag", INT))
 
 
@@ -30,6 +30,8 @@ class RowsWriter(StageWriter):
         self.lanes, self.shares_rows = lanes, lanes != 1
         self._lanes, self._lane_bits = (str(lanes), str(lanes.bit_length() - 1)) if lanes else ("lanes", "lane_bits")
         super().__init__(plan, stage)
+        if stage.is_in_order:
+            self._next_row = f"next_row({self.add_parameter(ROW_TICKET, INDEX, ROW_TICKET)}, {self._all_rows})"
         if lanes is None:
             self.parameters.append(Parameter(LANE_BITS, INDEX, LANE_BITS, is_pointer=False))
             self.setup.append("lanes = int64(1) << int64(lane_bits)")
@@ -42,7 +44,25 @@ class RowsWriter(StageWriter):
         lines = [*self.setup, *(f"{total} = 0.0" for total in self.accumulators)]
         return [*lines, *self._row_loop(), *self.after_rows] if self.stage.space else lines
 
+    @property
+    def _all_rows(self) -> str:
+        return self.size("all_rows", self.stage.space or 0)
+
+    def _rows_in_order(self) -> list[str]:
+        """A warp takes each. Whatever its row waits for belongs to a warp that is running, so none waits for ever."""
+        row = [*self.row_loads, *self.row_products, "if lane == 0:", *indent(self.row_updates), f"i = {self._next_row}"]
+        lines = [f"lane = uint32(cuda.threadIdx.x & ({self._lanes} - 1))", f"i = {self._next_row}"]
+        return [*lines, f"while i < {self._all_rows}:", *indent(row)]
+
+    def gathered(self, vector: str, column: str) -> str:
+        return f"settled({vector}, {column})" if self.stage.is_in_order else super().gathered(vector, column)
+
+    def store_row(self, vector: str, value: str) -> str:
+        return f"settle({vector}, i, {value})" if self.stage.is_in_order else super().store_row(vector, value)
+
     def _row_loop(self) -> list[str]:
+        if self.stage.is_in_order:
+            return self._rows_in_order()
         (first, stride), last, work = self._first_and_stride(), self.last_row, [*self.row_loads, *self.row_products]
         lines = [f"stride = uint32({stride})"]
         if self.lanes == 1:
@@ -61,7 +81,7 @@ class RowsWriter(StageWriter):
         return [*lines, f"while base < {last}:", *indent(loop)]
 
     def entry_loop(self, product: RowProduct, first: str, end: str, value: str, column: str) -> Iterable[str]:
-        lanes, batch = self._lanes, BATCH if product.low is None else 1
+        lanes, batch = self._lanes, BATCH if product.low is None and not self.stage.is_in_order else 1
         yield f"k, end = uint32({first}{' + lane' * self.shares_rows}), {end}"
         yield "while k < end:"
         if batch == 1:

@@ -51,6 +51,8 @@ class Grid:
 
     def lanes(self, stage: Stage, bindings: Bindings, device: Device) -> int | None:
         """None if each block has its own number."""
+        if stage.is_in_order:
+            return device.warp_size
         if stage.space in self.uneven and stage.matrices:
             return None
         spare_lanes = self.threads // max(self.share(stage.space, bindings), 1)

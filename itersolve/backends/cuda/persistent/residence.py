@@ -49,7 +49,7 @@ def matrix_ranges(iteration: Sequence[Stage], bindings: Bindings, grid: Grid) ->
     known: KnownRanges = {}
     for stage in iteration:
         known[stage] = ranges = dict[int, Ranges]()
-        for matrix in stage.matrices:
+        for matrix in () if stage.is_in_order else stage.matrices:  # there, any block may take any row
             for array, first, last in bindings[matrix].parts(grid.bounds(stage.space, bindings)):
                 _widen(ranges, bindings.number_of(array), (first, last))
     return known
