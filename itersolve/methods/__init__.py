@@ -4,7 +4,7 @@ from itersolve.compiler.primitives import dot, maximum, minimum, norm, sqrt, whe
 from itersolve.methods.bicgstab import BiCGSTAB
 from itersolve.methods.cg import CG
 from itersolve.methods.chebyshev import Chebyshev
-from itersolve.methods.gmres import GMRES
+from itersolve.methods.gmres import FGMRES, GMRES
 from itersolve.methods.jacobi import Jacobi
 from itersolve.methods.method import Method, MethodState
 from itersolve.methods.minres import MINRES
@@ -13,6 +13,7 @@ from itersolve.methods.sor import SOR, GaussSeidel
 
 __all__ = [
     "CG",
+    "FGMRES",
     "GMRES",
     "MINRES",
     "SOR",

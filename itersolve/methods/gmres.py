@@ -1,8 +1,8 @@
-"""Restarted GMRES, preconditioned on the right."""
+"""Restarted GMRES, preconditioned on the right, and its flexible form."""
 
 from dataclasses import dataclass
 from math import sqrt
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ class _Krylov(Component):
     """The basis of the Krylov space, and the least-squares problem on it."""
 
     V: Basis
+    Z: Basis | None  # `M v` for each of V, if those are kept
     passes: tuple[Coefficients, Coefficients]  # of Gram-Schmidt
     y: Coefficients  # of the solution
     add_column: Routine
@@ -37,6 +38,7 @@ class GMRES(Method):
     restart: int = 30
 
     _minimises_residual = True
+    _is_flexible: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_integer("restart", self.restart, 1, LONGEST_RESTART)
@@ -49,12 +51,13 @@ class GMRES(Method):
     ) -> dict[str, object]:
         size = self._period(A.rows)
         V = Basis("V", dtype, size, A.space)
-        first, second, y = (Coefficients(name, V) for name in ("h", "h_again", "y"))
+        Z = Basis("Z", dtype, size, A.space) if self._is_flexible and not M.is_identity else None
+        first, second, y = Coefficients("h", V), Coefficients("h_again", V), Coefficients("y", Z or V)
         sizes = {"triangle": size * (size + 1) // 2, "cosines": size, "sines": size, "rotated": size + 1}
         triangle, cosines, sines, rotated = (Workspace(name, widest(dtype), n) for name, n in sizes.items())
         extend = Routine(add_column, (triangle, cosines, sines, rotated, first, second))
         solve = Routine(back_substitute, (y, triangle, rotated), returns=INT)
-        return {"krylov": _Krylov(V, (first, second), y, extend, solve), "size": np.array(size)}
+        return {"krylov": _Krylov(V, Z, (first, second), y, extend, solve), "size": np.array(size)}
 
     def start(self, s: MethodState) -> None:
         s.w, s.w_norm, s.count = s.r, norm(s.r), 0
@@ -62,7 +65,8 @@ class GMRES(Method):
     def step(self, s: MethodState) -> Value:
         krylov = s._component(_Krylov)
         v = krylov.V.keep(s.count, s.w / s.w_norm)
-        w = s.A @ (s.M @ v)
+        z = s.M @ v
+        w = s.A @ (z if krylov.Z is None else krylov.Z.keep(s.count, z.astype(krylov.Z.dtype)))
         for h in krylov.passes:
             w = w - h.combination(h.set_to_dots(w, s.count + 1))
         s.w, s.w_norm = w, norm(w)
@@ -73,7 +77,16 @@ class GMRES(Method):
 
     def finish(self, s: MethodState) -> None:
         krylov = s._component(_Krylov)
-        s.x = s.M @ krylov.y.combination(krylov.back_substitute(s.count))
+        combined = krylov.y.combination(krylov.back_substitute(s.count))
+        s.x = s.M @ combined if krylov.Z is None else combined
+
+
+@dataclass(frozen=True)
+class FGMRES(GMRES):
+    """Flexible GMRES, for a preconditioner that varies. It keeps each `M v` too, so it holds twice the vectors."""
+
+    _is_flexible = True
+    _bears_rounding = True
 
 
 def add_column(

@@ -75,10 +75,16 @@ class Projected(SetUpPreconditioner):
 class Preconditioner(ABC):
     # Whether it can be set up from any values, or a batch of them, with no decision on the host.
     _takes_any_values: ClassVar[bool] = False
+    _is_nearly_exact: ClassVar[bool] = False  # a factorisation, with which a few iterations should do
 
     @property
     def _name(self) -> str:
         return type(self).__name__.lower()
+
+    @property
+    def _varies(self) -> bool:
+        """Whether it may be other than one fixed linear map, so that it needs a flexible method."""
+        return False
 
     @abstractmethod
     def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:

@@ -9,11 +9,12 @@ import numpy as np
 
 from itersolve.errors import ConvergenceWarning
 from itersolve.gpu.libraries import dtype_held
-from itersolve.methods import GMRES
+from itersolve.methods import FGMRES, GMRES
 from itersolve.methods.method import Method
 from itersolve.operators.linear_operator import MatrixOperator
+from itersolve.preconditioners.names import checked_preconditioner
 from itersolve.result import BatchResult, Result, Status
-from itersolve.solving.candidates import checked_preconditioner, choose
+from itersolve.solving.candidates import choose
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.request import Precision
 from itersolve.sparse.symmetry import classify
@@ -163,7 +164,8 @@ def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
             yield 'precondition, as with M="amg"' if tried.has_entries else "precondition, as with M=AMG(matrix)"
         if isinstance(last, GMRES):
             longer = max(_LONG_RESTART, 2 * last.restart)
-            yield f"GMRES forgets its progress at each restart, so try a longer one: method=GMRES(restart={longer})"
+            name = "FGMRES" if isinstance(last, FGMRES) else "GMRES"
+            yield f"{name} forgets its progress at each restart, so try a longer one: method={name}(restart={longer})"
         elif tried.auto_differs and tried.is_hermitian is not False:
             yield 'try method="auto"'
     elif "gmres" not in names:

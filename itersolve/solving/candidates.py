@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from itersolve import methods, preconditioners
+from itersolve import methods
 from itersolve.methods.method import Method
 from itersolve.operators.linear_operator import LinearOperator
-from itersolve.preconditioners.given import GivenMatrix
 from itersolve.preconditioners.preconditioner import IDENTITY, Preconditioner, SetUpPreconditioner
 from itersolve.result import Status
 from itersolve.support.checks import check_name
@@ -22,13 +21,7 @@ METHODS: dict[str, Callable[[], Method]] = {
     "minres": methods.MINRES,
     "bicgstab": methods.BiCGSTAB,
     "gmres": methods.GMRES,
-}
-PRECONDITIONERS: dict[str, Callable[[], Preconditioner]] = {
-    "jacobi": preconditioners.Jacobi,
-    "block_jacobi": preconditioners.BlockJacobi,
-    "ssor": preconditioners.SSOR,
-    "chebyshev": preconditioners.Chebyshev,
-    "amg": preconditioners.AMG,
+    "fgmres": methods.FGMRES,
 }
 _FAULTS = (Status.DIVERGED, Status.BREAKDOWN, Status.NON_FINITE)
 
@@ -75,19 +68,6 @@ def choose(A: LinearOperator, method: Method | None, M: Preconditioner | None) -
         return indefinite
     # On an indefinite matrix, CG may blow up before it meets a negative curvature.
     return [_candidate(A, methods.CG(), M, (Status.INDEFINITE, *_FAULTS)), *indefinite]
-
-
-def checked_preconditioner(M: object, automatic: bool) -> Preconditioner | None:
-    """`automatic` says whether "auto" means Jacobi scaling."""
-    if M is None or isinstance(M, Preconditioner):
-        return M
-    if isinstance(M, Method):
-        raise TypeError(f"M is the method {type(M).__name__}: preconditioners are in itersolve.preconditioners")
-    if not isinstance(M, str | type):
-        return GivenMatrix(M)
-    if (name := check_name("M", M, ("auto", *PRECONDITIONERS))) != "auto":
-        return PRECONDITIONERS[name]()
-    return preconditioners.Jacobi(_forgives_zeros=True) if automatic else None
 
 
 def _candidate(

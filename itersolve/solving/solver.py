@@ -16,10 +16,11 @@ from itersolve.gpu.stream import stream_handle
 from itersolve.operators.function import Operator
 from itersolve.operators.given import as_given_operator, is_opaque, rows_of, shape_of_x
 from itersolve.operators.nullspace import Nullspace
+from itersolve.preconditioners.names import checked_preconditioner
 from itersolve.result import BatchResult, Result, Status
 from itersolve.solving.advice import warn_of_failure, warn_of_failures, what_was_tried
 from itersolve.solving.batch import Batch
-from itersolve.solving.candidates import checked_method, checked_preconditioner
+from itersolve.solving.candidates import checked_method
 from itersolve.solving.changes import Changes
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.fallback_chain import FallbackChain

@@ -10,7 +10,7 @@ from itersolve.backends.cuda import choice
 from itersolve.backends.cuda.persistent import engine, grid
 from itersolve.compiler import plan_cache
 from itersolve.gpu.device import get_device
-from itersolve.methods import GMRES
+from itersolve.methods import FGMRES, GMRES
 from itersolve.sparse.formats import long_rows
 from itersolve.support import cache
 from itersolve.support.recent import Recent
@@ -46,7 +46,7 @@ def test_random_programs(blocks, seed):
     agrees_with_numpy(seed, "cuda", "persistent")
 
 
-@pytest.mark.parametrize("method", ["pipelined_cg", "bicgstab", GMRES(3)])
+@pytest.mark.parametrize("method", ["pipelined_cg", "bicgstab", GMRES(3), FGMRES(3)])
 def test_slices_and_shared_memory_change_no_bit(card, blocks, monkeypatch, method):
     A = gallery.poisson2d(40) if card else line(13, 5.0)
     b, options = random_vector(A.shape[0]), {"method": method, "M": "jacobi", "history": True, **PERSISTENT}

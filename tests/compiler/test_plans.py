@@ -36,6 +36,7 @@ def restart_loop(method, scaled):
         (methods.Chebyshev((1, 2)), 1),
         (methods.MINRES(), 3),
         (methods.GMRES(), 4),
+        (methods.FGMRES(), 4),
     ],
 )
 def test_stages_an_iteration(method, stages, scaled):

@@ -11,7 +11,7 @@ from itersolve.preconditioners import AMG
 from tests.devices import slow_but_for
 from tests.judge import random_vector, solved
 
-METHODS = ("jacobi", "chebyshev", "cg", "minres", "bicgstab", "gmres", "pipelined_cg")
+METHODS = ("jacobi", "chebyshev", "cg", "minres", "bicgstab", "gmres", "pipelined_cg", "fgmres")
 PRECONDITIONERS = (None, "jacobi", "block_jacobi", "ssor", "chebyshev", "amg", "matrix")
 DTYPES = ("float64", "float32", "complex128", "complex64")
 TABLE = [
@@ -36,6 +36,7 @@ SAMPLE = [
     ("bicgstab", "matrix", "complex128", "sparse"),
     ("gmres", None, "float32", "dense"),
     ("gmres", "jacobi", "complex64", "sparse"),
+    ("fgmres", "block_jacobi", "float64", "sparse"),
 ]
 # The rows of the table that the quick tests compile for the CPU. The slow ones compile the rest.
 COMPILED = [
@@ -47,6 +48,7 @@ COMPILED = [
     ("bicgstab", "ssor", "complex64", "dense"),
     ("gmres", None, "float32", "dense"),
     ("pipelined_cg", "chebyshev", "complex128", "sparse"),
+    ("fgmres", "jacobi", "float64", "dense"),
     ("gauss_seidel", None, "float64", "sparse"),
     ("sor", None, "float64", "sparse"),
 ]

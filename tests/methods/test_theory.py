@@ -63,6 +63,15 @@ def test_the_iterates_are_scipys(where, method, A):
 
 
 @wide
+def test_flexible_gmres_takes_the_steps_of_gmres_with_a_fixed_preconditioner(where):
+    A, b = gallery.convection_diffusion(7), random_vector(49)
+    options = {"M": "block_jacobi", "maxiter": 12, "history": True, "warn": False, "device": where}
+    plain, flexible = (itersolve.solve(A, b, method=kind(5), **options) for kind in (methods.GMRES, methods.FGMRES))
+    np.testing.assert_allclose(flexible.history, plain.history, rtol=1e-9)
+    np.testing.assert_allclose(flexible.x, plain.x, rtol=1e-9)
+
+
+@wide
 def test_the_iterates_of_minres_and_restarted_gmres_are_scipys(where):
     indefinite, general, b = (
         gallery.poisson2d(12) - 1.3 * sp.eye_array(144),
