@@ -1,0 +1,1 @@
+"""Complete and incomplete LU: factored on the host, and applied inside the loop on either device."""
