@@ -1,7 +1,7 @@
 """Iterative solvers whose loop never leaves the GPU."""
 
 from itersolve import gallery, methods, preconditioners, scipy
-from itersolve.errors import ConvergenceWarning, Error
+from itersolve.errors import AccuracyWarning, ConvergenceWarning, Error
 from itersolve.io import read_matrix
 from itersolve.loops.graph import Graph
 from itersolve.loops.loop import Loop
@@ -14,6 +14,7 @@ from itersolve.solving.one_off import solve, solve_many
 from itersolve.solving.solver import Solver
 
 __all__ = [
+    "AccuracyWarning",
     "BatchResult",
     "ConvergenceWarning",
     "Error",

@@ -9,5 +9,9 @@ class ConvergenceWarning(UserWarning):
     """A solve ended without reaching its tolerance."""
 
 
+class AccuracyWarning(UserWarning):
+    """The residual met the tolerance, but `x` is probably inaccurate."""
+
+
 class UnsuitableMode(ValueError):
     """The device has the mode, but this solve cannot use it."""

@@ -32,6 +32,24 @@ class Status(enum.Enum):
         return str(self)
 
 
+@dataclass(frozen=True)
+class Attempt:
+    """One method with one preconditioner. If it was left for a stronger one, its status is `MAX_ITERATIONS`."""
+
+    method: str
+    preconditioner: str | None
+    iterations: int
+    status: Status
+
+    @property
+    def _algorithm(self) -> str:
+        return f"{self.method} + {self.preconditioner}" if self.preconditioner else self.method
+
+    def __str__(self) -> str:
+        ending = "" if self.status in (Status.CONVERGED, Status.MAX_ITERATIONS) else f", {self.status.name}"
+        return f"{self._algorithm} ({counted(self.iterations, 'iteration')}{ending})"
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
     """The outcome of a solve. It has the same fields whatever the options."""
@@ -55,6 +73,10 @@ class Result:
     """Kernels, graphs or compiled calls that the host started."""
     timings: dict[str, float]
     """Seconds spent on `setup`, `compile` and `solve`. A solver reports its set-up with its first solve only."""
+    attempts: tuple[Attempt, ...] = ()
+    """What was tried, in order. It is empty in a result that was pickled without them."""
+    error_estimate: float | None = None
+    """Of `‖x − A⁻¹ b‖₂ / ‖x‖₂`, if the method is CG and has taken a step."""
     _way: InitVar[tuple[float, float]] = (math.nan, math.nan)  # the first residual and the tolerance; not a field
 
     def __post_init__(self, _way: tuple[float, float]) -> None:
@@ -67,18 +89,26 @@ class Result:
         first_residual, tolerance = vars(self)["_way"]
         label = self._algorithm + f": {self.status.name}" * (not self.converged)
         label += ", residual 0" * (self.residual == 0)  # which the scale cannot show
-        return draw_history(ax, np.append(first_residual, self.history), self.residual, tolerance, label)
+        norms, ends = np.append(first_residual, self.history), np.cumsum([a.iterations for a in self.attempts[:-1]])
+        changes = [(int(end), attempt._algorithm) for end, attempt in zip(ends, self.attempts[1:], strict=True)]
+        changes = [(0, self.attempts[0]._algorithm), *changes] if changes else []
+        return draw_history(ax, norms, self.residual, tolerance, label, changes)
 
     @property
     def _algorithm(self) -> str:
-        return f"{self.method} + {self.preconditioner}" if self.preconditioner else self.method
+        return Attempt(self.method, self.preconditioner, self.iterations, self.status)._algorithm
+
+    @property
+    def _course(self) -> str:
+        """Empty if there was only one attempt."""
+        return ", then ".join(map(str, self.attempts)) if len(self.attempts) > 1 else ""
 
     @property
     def _verdict(self) -> str:
         return f"{self.status.name} after {counted(self.iterations, 'iteration')}"
 
     def __repr__(self) -> str:
-        how = f"{self._algorithm} on {self.device}, {self.mode} mode"
+        how = f"{self._course or self._algorithm} on {self.device}, {self.mode} mode"
         left_out = f", inconsistency {self.inconsistency:.2e}" * bool(self.inconsistency)
         return f"<Result: {self._verdict}, residual {self.residual:.2e}{left_out}; {how}>"
 
@@ -86,6 +116,8 @@ class Result:
         fields = {
             "residual": f"{self.residual:.2e}",
             **({"inconsistency": f"{self.inconsistency:.2e}"} if self.inconsistency else {}),
+            **({} if self.error_estimate is None else {"error estimate": f"{self.error_estimate:.0e}"}),
+            **({"attempts": self._course} if self._course else {}),
             "method": self.method,
             "preconditioner": self.preconditioner or "none",
             "device": self.device,

@@ -1,4 +1,4 @@
-"""`cg`, `bicgstab`, `gmres` and `minres`, called as those of `scipy.sparse.linalg` are. See docs/scipy.md."""
+"""Solvers that are called as those of `scipy.sparse.linalg` are. See docs/scipy.md."""
 
 import copy
 import math
@@ -21,6 +21,7 @@ from itersolve.gpu.transfer import from_host, to_host
 from itersolve.methods import GMRES
 from itersolve.operators.function import Operator, as_operator
 from itersolve.operators.given import linear_operator
+from itersolve.operators.probing import probe, product_on_host
 from itersolve.preconditioners.preconditioner import Preconditioner
 from itersolve.result import Result, Status
 from itersolve.solving.request import Progress
@@ -32,7 +33,7 @@ from itersolve.sparse.inputs import checked_array, checked_vector
 from itersolve.sparse.raw import raw_matrix
 from itersolve.support.checks import check_integer, check_name, check_real
 
-__all__ = ["bicgstab", "cg", "gmres", "minres"]
+__all__ = ["bicgstab", "cg", "gmres", "minres", "spsolve"]
 
 Callback = Callable[[Any], object]
 
@@ -145,6 +146,27 @@ def minres(
         print(f"minres on {result.device}: {problem.rows} rows, shift {shift:g}, rtol {rtol:g}, maxiter {limit}")
         print(f"{result.status.name} after {result.iterations} iterations, with residual {result.residual:.3e}")
     return _answer(result)
+
+
+def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = True) -> Any:
+    """`x` from `solve(A, b, rtol=1e-12)`, or 1e-5 in single precision. It warns if that fails, and `x` is finite.
+
+    `b` may be a vector, or a dense or sparse matrix whose columns are right-hand sides. A sparse one of several columns
+    gives a sparse `x`. The last two arguments choose among SciPy's factorisations, and change nothing here.
+    """
+    if permc_spec is not None:
+        check_name("permc_spec", permc_spec.upper(), ("NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD"))
+    if is_sparse := hasattr(b, "toarray"):
+        b, sparse_kind = b.toarray(), type(b if b.format in ("csr", "csc") else b.tocsc())
+    b = b if hasattr(b, "shape") else np.asarray(b)
+    has_columns = len(b.shape) == 2 and b.shape[1] != 1
+    first = b if not has_columns else b[:, 0] if b.shape[1] else np.zeros(b.shape[0], b.dtype)
+    with Solver(A, _expecting=(first,), _once=True, _doubts=False) as solver:
+        rtol = 1e-12 if solver._chain.latest.precision.returned.char in "dD" else None
+        if not has_columns:
+            return _flattened(solver.solve(b, rtol=rtol).x)
+        x = solver.solve_many(b.T, rtol=rtol).x.T
+    return sparse_kind(x) if is_sparse else x
 
 
 class _Problem:
@@ -266,10 +288,8 @@ def _host_copy(array: Any, name: str) -> NDArray[Any]:
 
 def _product(A: Any, vector: NDArray[Any]) -> NDArray[Any]:
     """Of a host matrix, or of SciPy's or CuPy's LinearOperator."""
-    if (operator := as_operator(A, "the operator")) is None:
-        return np.asarray(A @ vector)
-    operand = sys.modules["cupy"].asarray(vector) if operator._library == "cupy" else vector
-    return _host_copy(A.matvec(operand), "the operator's product").ravel()
+    operator = as_operator(A, "the operator")
+    return np.asarray(A @ vector) if operator is None else product_on_host(operator, vector)
 
 
 def _check_hermitian(A: Any, name: str) -> None:
@@ -283,10 +303,7 @@ def _check_hermitian(A: Any, name: str) -> None:
         with closing(choose_target("cpu" if device == "auto" else device, "auto", "auto").new_queue()) as queue:
             hermitian = linear_operator(raw, name, Space(raw.shape[0]), queue).hermitian
     else:
-        u, v = np.random.default_rng(0).standard_normal((2, operator.shape[0])).astype(operator.dtype)
-        Au, Av = _product(A, u), _product(A, v)
-        scale = np.linalg.norm(Au) + np.linalg.norm(Av)
-        hermitian = bool(abs(np.vdot(u, Av) - np.vdot(Au, v)) <= math.sqrt(np.finfo(operator.dtype).eps) * scale)
+        hermitian = probe(operator).asymmetry <= math.sqrt(np.finfo(operator.dtype).eps)
     if not hermitian:
         raise ValueError(f"{name} is not Hermitian, which minres needs: use gmres")
 

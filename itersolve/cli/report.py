@@ -49,24 +49,26 @@ def print_result(result: Result, b: HostArray, with_history: bool) -> None:
             print(f"{iteration:>8}  {residual:.6e}")
     scale = float(norm(b))
     relative = f" ({result.residual / scale:.3e} relative to b)" if scale else ""
+    left_out = f"{result.inconsistency:.3e} (the part of b in the null space, which is left out)"
     lines: dict[str, str | Text] = {
         "status": Text(result.status.name, style="bold green" if result.converged else "bold red"),
         "unknowns": f"{len(b)} ({result.x.dtype})",
         "method": result.method,
         "preconditioner": result.preconditioner or "none",
         "iterations": str(result.iterations),
+        "attempts": "\n".join(map(str, result.attempts)) if len(result.attempts) > 1 else "",
         "residual": f"{result.residual:.3e}{relative}",
-        "inconsistency": f"{result.inconsistency:.3e} (the part of b in the null space, which is left out)",
+        "error estimate": "" if result.error_estimate is None else f"{result.error_estimate:.0e} relative to x",
+        "inconsistency": left_out if result.inconsistency else "",
         "device": result.device,
         "mode": result.mode,
         "launches": str(result.launches),
         "time": ", ".join(f"{phase} {seconds:.3g} s" for phase, seconds in result.timings.items()),
     }
-    if not result.inconsistency:
-        del lines["inconsistency"]
     table = Table.grid(padding=(0, 2))
     for label, value in lines.items():
-        table.add_row(Text(label, style="dim"), value)
+        if value:
+            table.add_row(Text(label, style="dim"), value)
     Console(markup=False, emoji=False, highlight=False).print(table)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from itersolve.compiler.primitives import Value, dot, norm, where, zeros_like
+from itersolve.compiler.primitives import Value, dot, norm, safe_norm, sqrt, where, zeros_like
 from itersolve.methods.method import Method, MethodState
 from itersolve.methods.symmetry import watch_symmetry
 from itersolve.result import Status
@@ -31,13 +31,14 @@ class CG(Method):
 
     def start(self, s: MethodState) -> None:
         if self._preconditions_first(s):
-            s.rho = 1.0
+            s.z, s.rho = zeros_like(s.r), 1.0
         else:
             s.z = s.M @ s.r
             s.rho = dot(s.r, s.z).real
         s.alpha, s.beta = 0.0, 0.0
         s.p, s.q = zeros_like(s.r), zeros_like(s.r)
         s.doubtful, s.futile_steps = False, 0
+        s._spread, s._inverse_trace = 0.0, 0.0
 
     def step(self, s: MethodState) -> Value:
         if self._preconditions_first(s):
@@ -50,8 +51,10 @@ class CG(Method):
         s.doubtful = (curvature <= 0) | (s.rho <= 0)
         s.end_cycle(s.doubtful, Status.BREAKDOWN)
         s.alpha = where(s.doubtful, 0.0, s.rho / curvature)
-        r = s.r if s.M.diagonal is None else s.z / s.M.diagonal.beside(s.z)  # then r need not be stored
-        s.r = r - s.alpha * s.q
+        if type(self) is CG:  # a subclass may have a start of its own
+            s._spread = 1 + s.beta * s._spread
+            s._inverse_trace = s._inverse_trace + s.alpha * s._spread
+        s.r = _residual(s) - s.alpha * s.q
         if not self._preconditions_first(s):
             _precondition(s)
         return norm(s.r)
@@ -61,6 +64,23 @@ class CG(Method):
         # Rounding in the recurrence can fake a negative curvature. A true product settles it.
         curvature = dot(s.p, s.A @ s.p).real
         s.end_cycle(s.doubtful & ((curvature <= 0) | (s.rho <= 0)), Status.INDEFINITE)
+
+    def _error_and_residual(self, s: MethodState, steps: Value) -> tuple[Value, Value] | None:
+        """The error is `(M A)⁻¹ z`, and the smallest eigenvalue of `M A` decides how large that can be.
+
+        The trace of the inverse of Lanczos's matrix is close to that eigenvalue's inverse. `_spread` is `‖p‖² / rho` in
+        the norm of `M⁻¹`, and tightens the bound as in Gauss-Radau quadrature (G. Meurant and P. Tichý). Dividing by
+        the root of the steps takes `z` to be spread over all Ritz vectors, where the bound has it in the worst.
+        """
+        if type(self) is not CG:
+            return None
+        error = safe_norm(s.z) * s._inverse_trace / sqrt((1 + s.beta * s._spread) * steps)
+        return error, (s.r + s.alpha * s.q if self._preconditions_first(s) else _residual(s))  # the one that z is of
+
+
+def _residual(s: MethodState) -> Value:
+    """With a diagonal preconditioner it need not be stored."""
+    return s.r if s.M.diagonal is None else s.z / s.M.diagonal.beside(s.z)
 
 
 def _precondition(s: MethodState) -> None:

@@ -91,6 +91,10 @@ class Method(ABC):
     def finish(self, s: MethodState) -> None:  # noqa: B027 - most methods keep s.x up to date as they go
         """Leaves the cycle's answer in `s.x`."""
 
+    def _error_and_residual(self, s: MethodState, steps: Value) -> tuple[Value, Value] | None:
+        """At the end of a cycle of so many steps: a residual, after an estimate of the norm of the error behind it."""
+        return None
+
     @property
     def _without_options(self) -> Method | None:
         """One that traces to the same program, given its `_constants`. None for a user's, which may read anything."""

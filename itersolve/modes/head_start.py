@@ -23,7 +23,9 @@ class HeadStart(Mode):
         self._built: Mode | None = None
 
     def start(self, phase: int) -> None:
-        self._patience, self._has_run = 0 if self._has_run else self._patience, True
+        if self._has_run and phase != self.schedule.body:  # that only resumes a run that has paused
+            self._patience = 0
+        self._has_run = True
         if self._built is not None:
             self._built.launches = 0
         super().start(phase)

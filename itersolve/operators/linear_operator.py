@@ -13,9 +13,10 @@ from itersolve.gpu.memory import Array
 from itersolve.sparse.diagonal import Diagonal
 from itersolve.sparse.formats.stored import StoredMatrix
 from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.row_sizes import RowSizes
 from itersolve.sparse.storage import stored_matrix
 from itersolve.sparse.symmetry import classify
-from itersolve.support.dtypes import DType, in_precision_of, real_part
+from itersolve.support.dtypes import DType, HostArray, in_precision_of, real_part
 
 
 class LinearOperator(ABC):
@@ -44,6 +45,11 @@ class LinearOperator(ABC):
     def is_finite(self) -> bool:
         """As far as that can be known."""
         return True
+
+    @property
+    def row_sizes(self) -> Constant | None:
+        """Of each row's largest entry, if the entries can be seen."""
+        return None
 
     def entries(self, needed_by: str, advice: str) -> SparseMatrix:
         raise ValueError(f"{needed_by} needs the entries of {self.name}, which is an operator: {advice}")
@@ -96,13 +102,24 @@ class MatrixOperator(LinearOperator):
     def hermitian(self) -> bool:  # type: ignore[override]
         if self.told_hermitian is not None:
             return self.told_hermitian
-        hermitian, positive = classify(self.matrix, tests_symmetry=True)
+        hermitian, positive = self.classified(tests_symmetry=True)
         self.has_positive_diagonal = bool(positive.all())
         return bool(hermitian.all())
 
     @cached_property
     def has_positive_diagonal(self) -> bool:  # type: ignore[override]
-        return bool(classify(self.matrix, tests_symmetry=False)[1].all())
+        return bool(self.classified(tests_symmetry=False)[1].all())
+
+    def classified(self, tests_symmetry: bool) -> tuple[HostArray, HostArray]:
+        return classify(self.matrix, tests_symmetry, self._row_sizes)
+
+    @cached_property
+    def _row_sizes(self) -> RowSizes:
+        return RowSizes.of(self.matrix)
+
+    @property
+    def row_sizes(self) -> Constant:
+        return Constant(self._row_sizes.values, self.space)
 
     @property
     def arrays(self) -> tuple[Array, ...]:

@@ -7,7 +7,9 @@ import numpy as np
 from itersolve.compiler.bindings import Component, Space
 from itersolve.compiler.constant import Constant
 from itersolve.compiler.primitives import Value, dot, zeros_like
+from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
 from itersolve.sparse.inputs import checked_columns
+from itersolve.sparse.probes import is_left_null_vector
 from itersolve.support.checks import check_name
 from itersolve.support.dtypes import DType, HostArray, in_precision, widest
 
@@ -50,6 +52,14 @@ class Nullspace:
     @property
     def is_complex(self) -> bool:
         return self._basis is not None and bool(np.iscomplexobj(self._basis))
+
+    def is_that_of_the_adjoint(self, A: LinearOperator) -> bool:
+        """Only then is it what a solvable `b` lacks. An operator is taken to have it."""
+        if not isinstance(A, MatrixOperator) or A.hermitian:
+            return True
+        if self._basis is None:
+            return is_left_null_vector(A.matrix, np.ones(A.rows))
+        return is_left_null_vector(A.matrix, self._basis @ np.random.default_rng(0).uniform(1, 2, self._basis.shape[1]))
 
     def projection(self, space: Space, dtype: DType) -> Projection:
         """The same object each time, so that an update uploads nothing again."""

@@ -1,21 +1,30 @@
 """A matrix or an operator of the user's that approximates the inverse."""
 
 import copy
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from itersolve.compiler.primitives import Value
 from itersolve.operators.function import Operator
 from itersolve.operators.given import Given, as_given_operator, linear_operator, rows_of
 from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
+from itersolve.operators.matrix_free import MatrixFreeOperator
+from itersolve.operators.probing import Probe, probe
 from itersolve.preconditioners.preconditioner import Preconditioner, Product
+from itersolve.sparse.diagonal import sign_of_diagonal
 from itersolve.sparse.symmetry import is_roughly_hermitian
 from itersolve.support.dtypes import DType
+
+_MOST_ASYMMETRY = 1e-5  # above the rounding of single precision, and below what an incomplete LU has
 
 
 class GivenMatrix(Preconditioner):
     _name: str = "matrix"
     _M: LinearOperator
+    _is_negated = False
 
     def __init__(self, matrix: object) -> None:
         self._given = [as_given_operator(matrix, "M")]
@@ -33,19 +42,55 @@ class GivenMatrix(Preconditioner):
 
     def _set_up(self, A: LinearOperator, dtype: DType) -> Product:
         matrix = self._M.stored(dtype)
-        return Product(matrix, str(matrix))
+        return (_NegatedProduct if self._is_negated else Product)(matrix, str(matrix))
 
     def _dtypes(self) -> tuple[DType, ...]:
         return (self._M.dtype,)
 
     def _as_definite(self, A: LinearOperator) -> Preconditioner | str:
-        return self._why_not_definite or self
+        """That of a negative definite matrix is negative too."""
+        may_be_negative = not (A.has_diagonal and A.has_positive_diagonal)
+        if self._is_hermitian_matrix is False:
+            return "the matrix M is not Hermitian"
+        if may_be_negative and self._negated is not None:
+            return self._negated
+        if isinstance(self._M, MatrixOperator) and not self._M.has_positive_diagonal:
+            return "the diagonal of the matrix M is not positive"
+        return self
+
+    @property
+    def _proves_not_hermitian(self) -> bool:
+        return self._probe is not None and self._probe.asymmetry > _MOST_ASYMMETRY
 
     @cached_property
-    def _why_not_definite(self) -> str | None:
+    def _is_hermitian_matrix(self) -> bool | None:
         if not isinstance(self._M, MatrixOperator):
             return None
         # A computed inverse is symmetric only to its condition number times eps, so the test is a loose one.
-        if not is_roughly_hermitian(self._M.matrix, float(np.sqrt(np.finfo(self._M.dtype).eps))):
-            return "the matrix M is not Hermitian"
-        return None if self._M.has_positive_diagonal else "the diagonal of the matrix M is not positive"
+        return is_roughly_hermitian(self._M.matrix, float(np.sqrt(np.finfo(self._M.dtype).eps)))
+
+    @cached_property
+    def _probe(self) -> Probe | None:
+        """A matvec takes arrays of the library of `b`. That is not known yet, but on the CPU it is mostly NumPy."""
+        if isinstance(self._M, MatrixFreeOperator) and self._M.is_opaque:
+            if self._M.operator._library is not None:
+                return probe(self._M.operator)
+            if self._M.queue.gpu is None:
+                with suppress(TypeError, AttributeError):
+                    return probe(self._M.operator)
+        return None
+
+    @cached_property
+    def _negated(self) -> Preconditioner | None:
+        if isinstance(self._M, MatrixOperator):
+            is_negative = not self._M.has_positive_diagonal and sign_of_diagonal(self._M.matrix) < 0
+        else:
+            is_negative = self._probe is not None and self._probe.is_negative
+        (negated := copy.copy(self))._is_negated = True
+        return negated if is_negative else None
+
+
+@dataclass(eq=False)
+class _NegatedProduct(Product):
+    def __matmul__(self, vector: Value) -> Value:
+        return -(self.matrix @ vector)

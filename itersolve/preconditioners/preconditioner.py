@@ -82,6 +82,11 @@ class Preconditioner(ABC):
         return type(self).__name__.lower()
 
     @property
+    def _proves_not_hermitian(self) -> bool:
+        """By a test that only the automatic choice goes by: CG with such a one may still converge."""
+        return False
+
+    @property
     def _varies(self) -> bool:
         """Whether it may be other than one fixed linear map, so that it needs a flexible method."""
         return False

@@ -1,4 +1,4 @@
-"""The warning for a failed solve: what happened, the residual reached, and what has not been tried yet."""
+"""The warnings for a failed or a doubtful solve: what happened, and what has not been tried yet."""
 
 import sys
 import warnings
@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itersolve.errors import ConvergenceWarning
+from itersolve.errors import AccuracyWarning, ConvergenceWarning
 from itersolve.gpu.libraries import dtype_held
 from itersolve.methods import FGMRES, GMRES
 from itersolve.methods.method import Method
+from itersolve.methods.restart_loop import Accuracy
 from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.preconditioners.names import checked_preconditioner
 from itersolve.result import BatchResult, Result, Status
-from itersolve.solving.candidates import choose
+from itersolve.solving.accuracy import is_doubtful, why_doubtful
+from itersolve.solving.candidates import Candidate, choose
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.request import Precision
-from itersolve.sparse.symmetry import classify
 from itersolve.support.dtypes import REAL, HostArray
 
 _CAUSES = {
@@ -46,7 +47,8 @@ class Tried(NamedTuple):
     """What a failed solve did, so that none of it is advised again."""
 
     methods: list[Method]
-    preconditioner: str | None
+    preconditioners: list[str | None]
+    left_out: dict[str, str]  # those that were too dear, and why
     precision: Precision
     method_was_named: bool
     auto_differs: bool  # in its method, from what ran
@@ -56,20 +58,24 @@ class Tried(NamedTuple):
     is_hermitian: bool | None  # if the last method needs that, and it can be tested
 
 
-def what_was_tried(chain: FallbackChain, number: int, precision: Precision) -> Tried:
-    """For a solve that ended with that candidate."""
-    A, candidates = chain.A, chain.candidates[: number + 1]
+def what_was_tried(
+    chain: FallbackChain, candidates: list[Candidate], precision: Precision, left_out: dict[str, str]
+) -> Tried:
+    A = chain.A
     is_hermitian = None
     if candidates[-1].method._needs_hermitian_matrix and isinstance(A, MatrixOperator):
-        is_hermitian = bool(classify(A.matrix, tests_symmetry=True)[0].all())
-    automatic = choose(A, None, chain.M or checked_preconditioner("auto", automatic=A.has_diagonal))[0]
-    ran = [candidate.method._name for candidate in candidates]
+        is_hermitian = bool(A.classified(tests_symmetry=True)[0].all())
+    auto_differs = False
+    if chain.method is not None:
+        automatic = choose(A, None, chain.M or checked_preconditioner("auto", automatic=A.has_diagonal))[0]
+        auto_differs = automatic.method._name != chain.method._name
     return Tried(
         methods=[candidate.method for candidate in candidates],
-        preconditioner=candidates[-1].preconditioner_name,
+        preconditioners=[candidate.preconditioner_name for candidate in candidates],
+        left_out=left_out,
         precision=precision,
         method_was_named=chain.method is not None,
-        auto_differs=chain.method is not None and automatic.method._name not in ran,
+        auto_differs=auto_differs,
         has_entries=A.has_entries,
         has_nullspace=chain.nullspace is not None,
         is_declared_hermitian=bool(A.told_hermitian) or (not A.has_entries and A.hermitian),
@@ -83,6 +89,7 @@ def warn_of_failure(result: Result, first_residual: float, tolerance: float, tri
         f"{result.method} ended with {result.status.name} after {result.iterations:,} iterations: the residual is "
         f"{result.residual:.2e} and the tolerance {tolerance:.2e}. "
     )
+    text += f"It tried {result._course}. " if result._course else ""
     is_near_the_end = result.status is Status.STAGNATED or result.residual < 1e-3 * first_residual
     _warn(text + _explanation(result.status, cause, tried, result.x, first_residual, is_near_the_end))
 
@@ -103,6 +110,23 @@ def warn_of_failures(
         _warn(text + _explanation(status, cause, tried, result.x, first_residuals[first], status is Status.STAGNATED))
 
 
+def warn_of_doubt(accuracy: Accuracy, chain: FallbackChain) -> None:
+    """For a solve that has converged."""
+    if is_doubtful(accuracy):
+        reason = why_doubtful(accuracy, chain.method is not None, chain.A.has_entries)
+        _warn(f"The residual meets the tolerance, but x is probably inaccurate: {reason}", AccuracyWarning)
+
+
+def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackChain) -> None:
+    """`accuracies` has a column for each system."""
+    with np.errstate(all="ignore"):
+        doubtful = np.flatnonzero(result.converged & is_doubtful(Accuracy(*accuracies)))
+    if doubtful.size:
+        reason = why_doubtful(Accuracy(*accuracies[:, doubtful[0]]), chain.method is not None, chain.A.has_entries)
+        count = f"{doubtful.size:,} of {len(result.converged):,} systems meet the tolerance"
+        _warn(f"{count} with an x that is probably inaccurate. In number {doubtful[0]}, {reason}", AccuracyWarning)
+
+
 def _cause(status: Status, iterations: int, residual: float, first_residual: float) -> str:
     if status is Status.MAX_ITERATIONS and residual >= first_residual:
         return _GREW if residual > first_residual else _NO_GAIN if iterations else _NO_STEP
@@ -114,6 +138,7 @@ def _explanation(status: Status, cause: str, tried: Tried, x: object, first: flo
     remedies = "; ".join(_remedies(status, tried, gained=cause not in (_NO_GAIN, _NO_STEP)))
     sentences = [
         f"{cause.format(dtype=returned, first=first)}.",
+        *(f'M="{name}" was priced out, because {reason}.' for name, reason in tried.left_out.items()),
         *[f"{remedies[:1].upper()}{remedies[1:]}."] * bool(remedies),
     ]
     if status is Status.NON_FINITE:
@@ -160,24 +185,28 @@ def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
         if "minres" not in names:
             yield 'for a Hermitian matrix, try method="minres"'
     if status in _STALLS:
-        if tried.preconditioner != "amg":
+        if not {"amg", "lu", "fieldsplit"} & {*tried.preconditioners} and not tried.left_out:
             yield 'precondition, as with M="amg"' if tried.has_entries else "precondition, as with M=AMG(matrix)"
-        if isinstance(last, GMRES):
+        if isinstance(last, GMRES) and tried.preconditioners[-1] != "lu":
             longer = max(_LONG_RESTART, 2 * last.restart)
             name = "FGMRES" if isinstance(last, FGMRES) else "GMRES"
             yield f"{name} forgets its progress at each restart, so try a longer one: method={name}(restart={longer})"
         elif tried.auto_differs and tried.is_hermitian is not False:
             yield 'try method="auto"'
-    elif "gmres" not in names:
+    elif not names & {"gmres", "fgmres"}:
         yield 'try method="gmres"'
-    if last._name in ("gmres", "bicgstab") and tried.preconditioner == "jacobi":
+    if "lu" in tried.left_out:
+        yield 'try M="ilu", or a preconditioner made for the problem, or M="lu" if you can wait'
+    elif tried.has_entries and "lu" not in tried.preconditioners:
+        yield 'if A is small or two-dimensional, try M="lu"'
+    if last._name in ("gmres", "bicgstab") and set(tried.preconditioners) == {"jacobi"}:
         yield "scaling by the diagonal does harm where that is nearly zero, so try M=None"
     if status is not Status.MAX_ITERATIONS and not tried.has_nullspace:
         yield "if A is singular, give its nullspace"
 
 
-def _warn(text: str) -> None:
-    warnings.warn(text, ConvergenceWarning, stacklevel=_callers_level())
+def _warn(text: str, category: type[Warning] = ConvergenceWarning) -> None:
+    warnings.warn(text, category, stacklevel=_callers_level())
 
 
 def _callers_level() -> int:

@@ -13,18 +13,22 @@ from itersolve.compiler.plan import PHASE_WORD
 from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import as_host, compact_view, copy_in, from_host, read_into
-from itersolve.methods.restart_loop import Answer
+from itersolve.methods.restart_loop import Accuracy, Answer
 from itersolve.result import BatchResult, Status
+from itersolve.solving.accuracy import aim_for, carried_over, needs_more_work
 from itersolve.solving.advice import Tried, what_was_tried
+from itersolve.solving.candidates import Candidate
 from itersolve.solving.changes import Changes
 from itersolve.solving.compiled_solve import bound_plan
+from itersolve.solving.escalation import first_rungs_patience
 from itersolve.solving.fallback_chain import FallbackChain
+from itersolve.solving.ladder import Course, Ladder
 from itersolve.solving.request import NEVER, Request
-from itersolve.sparse.symmetry import classify
 from itersolve.support.dtypes import REAL
 from itersolve.support.handles import Cancellation
 
 _BY_CODE = np.array([None, *sorted(Status, key=lambda status: status.value)])
+_OUTCOME = ("status", "iterations", "residual", "first_norm", *Accuracy._fields)
 Systems = NDArray[np.intp]
 
 
@@ -33,20 +37,24 @@ class Batch:
 
     def __init__(
         self,
-        chain: FallbackChain,
+        ladder: Ladder,
         changes: Changes,
         request: Request,
         values: Vector | None,
         cancellation: Cancellation,
     ) -> None:
-        self._chain, self._changes, self._request, self._values = chain, changes, request, values
+        self._ladder, self._changes, self._request, self._values = ladder, changes, request, values
+        self._chain = ladder.chain if values is None else ladder.first  # other matrices may be easier than its own
         self._cancellation, self._count = cancellation, request.b.shape[0]
         self._codes, self._iterations = np.zeros((2, self._count), np.int64)
         self._residual, self._is_left = np.zeros(self._count), np.ones(self._count, bool)
         self.first_residuals = np.zeros(self._count)
-        self._candidates = np.zeros(self._count, np.int64)  # the number of the last one that each has tried
+        self.accuracy = np.zeros((len(Accuracy._fields), self._count))
+        self._in_blocks: list[tuple[Candidate, Systems]] = []
+        self._numbers = np.zeros(self._count, np.int64)  # of the candidate that each goes on with
+        self._failures: dict[int, Course] = {}  # of those that went on one by one
         self._refusals: dict[int, ValueError] = {}
-        self._own_chain: FallbackChain | None = None
+        self._own_ladder: Ladder | None = None
 
     def solve(self) -> BatchResult:
         request, queue = self._request, self._chain.A.queue
@@ -70,12 +78,14 @@ class Batch:
         chain = self._chain
         if self._values is not None:
             chain = chain.for_operator(self._changes.with_values(chain.A, self._values[k]))
-        return what_was_tried(chain, int(self._candidates[k]), self._request.precision)
+        candidates = [candidate for candidate, systems in self._in_blocks if k in systems]
+        course = self._failures.get(k, Course([], {}))
+        return what_was_tried(chain, candidates + course.candidates, self._request.precision, course.left_out)
 
     def close(self) -> None:
-        if self._own_chain is not None:
-            self._own_chain.abort()
-            self._own_chain.close()
+        if self._own_ladder is not None:
+            self._own_ladder.abort()
+            self._own_ladder.close()
 
     def _groups(self) -> Iterator[tuple[FallbackChain, Systems]]:
         """Systems for which the automatic choice is the same, with a chain whose matrices are those of all."""
@@ -84,12 +94,13 @@ class Batch:
             yield chain, every
         elif chain.candidates_take_any_values and 0 < chain.A.rows <= MOST_ROWS:
             A = self._changes.with_values(chain.A, self._values, self._count)
-            if chain.method is not None:
+            if chain.method is not None and chain.nullspace is None:
                 yield chain.for_operator(A), every
                 return
-            hermitian, positive = classify(A.matrix, tests_symmetry=A.told_hermitian is None)
+            hermitian, positive = A.classified(tests_symmetry=A.told_hermitian is None)
             kinds = 2 * (hermitian & (A.told_hermitian is not False)) + positive
-            for kind in np.unique(kinds).tolist():
+            # Without symmetry, a null space may be that of one system's adjoint and not of another's.
+            for kind in np.unique(kinds if chain.nullspace is None else kinds[kinds >= 2]).tolist():
                 A.hermitian, A.has_positive_diagonal = kind >= 2, kind % 2 == 1
                 yield chain.for_operator(A), np.flatnonzero(kinds == kind)
 
@@ -112,10 +123,12 @@ class Batch:
             f"if {answer} != {Answer.LATEST.value}:",
             f"    solution[i] = best[i] if {answer} == {Answer.BEST.value} else 0",
         )
-        if (kernel := batch_kernel(plan, bindings, queue.gpu, settle)) is None:
+        if (kernel := batch_kernel(plan, bindings, queue.gpu, settle, _OUTCOME)) is None:
             return
         words = np.zeros(plan.words, np.int64)
-        for name, value in (request.limits | {"pause_at": NEVER}).items():
+        maxiter = request.limits["maxiter"]
+        allowed = min(maxiter, first_rungs_patience(maxiter)) if self._ladder.escalates else maxiter
+        for name, value in (request.limits | {"maxiter": allowed, "pause_at": NEVER, "aim": 1.0}).items():
             words.view(plan.scalars[name].dtype)[plan.scalars[name].word] = value
         words[PHASE_WORD] = plan.phase("check")
         with queue.gpu.context, ExitStack() as held:
@@ -130,45 +143,57 @@ class Batch:
             outcomes = run_batch(kernel, bindings, queue, systems, words, (b, x), self._cancellation)
             if in_place is None:
                 read_into(stream, x, dtype, request.x)
-        (codes, iterations), (residual, first_residuals) = outcomes[:2], outcomes[2:].view(REAL)
+        (codes, iterations), (residual, first_residuals), accuracy = (
+            outcomes[:2],
+            *np.split(outcomes[2:].view(REAL), [2]),
+        )
         self._codes[systems], self._iterations[systems], self._residual[systems] = codes, iterations, residual
-        self.first_residuals[systems] = first_residuals
-        gives_way = np.isin(codes, [status.value for status in candidate.gives_way_after])
-        self._is_left[systems] = gives_way & (iterations < request.limits["maxiter"]) & np.isfinite(residual)
+        self.first_residuals[systems], self.accuracy[:, systems] = first_residuals, accuracy
+        self._in_blocks.append((candidate, systems))
+        self._numbers[systems] = goes_on = np.isin(codes, [status.value for status in candidate.gives_way_after])
+        if chain.method is None:  # the ladder takes each up again where it is
+            with np.errstate(all="ignore"):
+                is_unfinished = needs_more_work(Accuracy(*accuracy), self._ladder.escalates)
+            goes_on |= np.where(codes == Status.CONVERGED.value, is_unfinished, self._ladder.escalates)
+        self._is_left[systems] = goes_on & (iterations < maxiter) & np.isfinite(residual)
         self._request = replace(request, x0=request.x)
 
     def _solve_one(self, k: int) -> None:
-        request, number = self._request, int(self._codes[k] != 0)
+        request, earlier = self._request, Accuracy(*self.accuracy[:, k].tolist())
         limits = request.limits | {"maxiter": request.limits["maxiter"] - int(self._iterations[k])}
         x0 = None if request.x0 is None else request.x0[k]
-        one = replace(request, b=request.b[k], x0=x0, x=request.x[k], limits=limits)
+        aim = aim_for(earlier, self._ladder.escalates) if self._codes[k] == Status.CONVERGED.value else None
+        one = replace(request, b=request.b[k], x0=x0, x=request.x[k], limits=limits, aim=aim)
         try:
-            chain = self._chain_for(k)
+            ladder = self._ladder_for(k)
         except ValueError as refusal:
-            chain, self._refusals[k] = None, refusal
-        if chain is None:
+            ladder, self._refusals[k] = None, refusal
+        if ladder is None:
             self._codes[k], self._residual[k] = Status.NON_FINITE.value, _give_up(one)
             return
-        outcomes = chain.start(one, self._cancellation, number)()
-        self._codes[k], self._residual[k] = outcomes[-1].status.value, outcomes[-1].residual
-        if number == 0:
-            self.first_residuals[k] = outcomes[0].first_residual
-        self._iterations[k] += sum(outcome.iterations for outcome in outcomes)
-        self._candidates[k] = number + len(outcomes) - 1
+        course = ladder.start(one, self._cancellation, is_in_batch=True, number=int(self._numbers[k]))()
+        last = course.outcomes[-1]
+        if self._codes[k] == 0:
+            self.first_residuals[k] = course.outcomes[0].first_residual
+        self._codes[k], self._residual[k] = last.status.value, last.residual
+        self.accuracy[:, k] = last.accuracy if aim is None else carried_over(earlier, last.accuracy)
+        self._iterations[k] += sum(outcome.iterations for outcome in course.outcomes)
+        if last.status is not Status.CONVERGED:
+            self._failures[k] = course
 
-    def _chain_for(self, k: int) -> FallbackChain | None:
+    def _ladder_for(self, k: int) -> Ladder | None:
         """None if its values are not finite. The solver's own matrix stays as it is."""
         if self._values is None:
-            return self._chain
-        A = self._changes.with_values((self._own_chain or self._chain).A, self._values[k])
+            return self._ladder
+        A = self._changes.with_values((self._own_ladder or self._ladder).first.A, self._values[k])
         if not self._chain.can_set_up(A):
             return None
-        if self._own_chain is None:
-            (chain := self._chain.for_operator(A)).compiled(0, self._request.precision)
-            self._own_chain = chain
+        if self._own_ladder is None:
+            (ladder := self._ladder.for_operator(A)).first.compiled(0, self._request.precision)
+            self._own_ladder = ladder
         else:
-            self._own_chain.replace_operator(A, "rebuild")
-        return self._own_chain
+            self._own_ladder.replace_operator(A, "rebuild")
+        return self._own_ladder
 
 
 def _give_up(request: Request) -> float:

@@ -1,7 +1,7 @@
 """Which method and preconditioner a solve uses: the `method` and `M` keywords, checked and resolved."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from itersolve import methods
 from itersolve.methods.method import Method
@@ -23,6 +23,7 @@ METHODS: dict[str, Callable[[], Method]] = {
     "gmres": methods.GMRES,
     "fgmres": methods.FGMRES,
 }
+_RESTART_WITH_FACTORS = 20
 _FAULTS = (Status.DIVERGED, Status.BREAKDOWN, Status.NON_FINITE)
 
 
@@ -32,6 +33,7 @@ class Candidate:
     preconditioner: Preconditioner | None  # as the method applies it
     preconditioner_name: str | None  # as the caller knows it
     gives_way_after: tuple[Status, ...] = ()  # the next candidate goes on from there
+    is_weighted: bool = False  # it runs in the loop that solves small rows as well as large ones
 
     def can_use_that_of(self, other: "Candidate") -> bool:
         """Whether the preconditioner that was set up for another suits this one's method."""
@@ -59,15 +61,28 @@ def choose(A: LinearOperator, method: Method | None, M: Preconditioner | None) -
     """What to try, in order."""
     if method is not None:
         return [_candidate(A, method, M)]
+    if M is not None and (M._is_nearly_exact or M._varies):
+        flexible = methods.FGMRES(_RESTART_WITH_FACTORS) if M._is_nearly_exact else methods.FGMRES()
+        return [replace(_candidate(A, flexible, M), is_weighted=M._is_nearly_exact and A.has_entries)]
+    if not A.hermitian or (M is not None and (isinstance(M._as_definite(A), str) or M._proves_not_hermitian)):
+        return _for_any_matrix(A, M)
     last_resort = _candidate(A, methods.GMRES(), M)
-    if not A.hermitian or (M is not None and isinstance(M._as_definite(A), str)):
-        return [_candidate(A, methods.BiCGSTAB(), M, (Status.STAGNATED, *_FAULTS)), last_resort]
     # MINRES reports INDEFINITE only for its preconditioner.
     indefinite = [_candidate(A, methods.MINRES(), M, (Status.INDEFINITE,)), last_resort]
     if not A.has_positive_diagonal:
         return indefinite
     # On an indefinite matrix, CG may blow up before it meets a negative curvature.
     return [_candidate(A, methods.CG(), M, (Status.INDEFINITE, *_FAULTS)), *indefinite]
+
+
+def weighted(candidates: list[Candidate], A: LinearOperator) -> list[Candidate]:
+    """With no preconditioner to even out the rows, only a method that runs on the scaled matrix can solve them all."""
+    evening = _for_any_matrix(A, None) if candidates[0].preconditioner is None else candidates
+    return [replace(candidate, is_weighted=True) for candidate in evening]
+
+
+def _for_any_matrix(A: LinearOperator, M: Preconditioner | None) -> list[Candidate]:
+    return [_candidate(A, methods.BiCGSTAB(), M, (Status.STAGNATED, *_FAULTS)), _candidate(A, methods.GMRES(), M)]
 
 
 def _candidate(

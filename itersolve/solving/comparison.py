@@ -115,6 +115,9 @@ def _compare_solves(
     for mode in modes or available_modes(choose_gpu(device)):
         with suppress(*[] if modes else [UnsuitableMode]), Solver(A, mode=mode, **options, _expecting=(b,)) as solver:
             result = solver.solve(b, warn=False if runs else None)
+            solver._stay_on_this_rung()
+            if len(result.attempts) > 1:  # the timed solves start where this one has ended
+                result = solver.solve(b, warn=False)
             runs.append((result, statistics.median(_seconds(solver.solve, b, warn=False) for _ in range(repeats))))
     first = runs[0][0]
     title = f"{first._algorithm} on {first.device}: {first.status.name}, residual {first.residual:.2e}"

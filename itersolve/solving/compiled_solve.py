@@ -1,6 +1,8 @@
 """One method on one matrix, compiled for one type: the host's side of the restart loop."""
 
+import math
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +12,15 @@ from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan
 from itersolve.compiler.plan_cache import planned
 from itersolve.compiler.state import LaunchOrder
-from itersolve.methods.restart_loop import HISTORY_SIZE, RUNNING, Answer, RestartLoop
+from itersolve.methods.restart_loop import HISTORY_SIZE, RUNNING, Accuracy, Answer, RestartLoop
+from itersolve.methods.weighted_loop import WeightedLoop
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.result import Status
+from itersolve.solving import prices
 from itersolve.solving.candidates import Candidate
-from itersolve.solving.request import NEVER, Precision, Progress, Request, SolveOutcome
+from itersolve.solving.request import NEVER, Overseer, Precision, Progress, Request, SolveOutcome
 from itersolve.solving.target import Target
 from itersolve.support.dtypes import HostArray
 from itersolve.support.handles import Cancellation
@@ -38,7 +42,8 @@ def bound_plan(
     precision: Precision,
     keeps_history: bool,
 ) -> BoundPlan:
-    loop = RestartLoop.of(candidate.method, A, M, precision.working, nullspace, precision.returned, keeps_history)
+    kind = WeightedLoop if candidate.is_weighted else RestartLoop
+    loop = kind.of(candidate.method, A, M, precision.working, nullspace, precision.returned, keeps_history)
     order = LaunchOrder(("check", "start"), "step", ("finish", "check"), candidate.method._period(A.rows))
     return BoundPlan(A, M, *planned(loop), order)
 
@@ -75,33 +80,39 @@ class CompiledSolve:
             old, self.engine = self.engine, self._target.engine(plan, bindings, order, A.queue)
             old.close()
         self.A, self.M = A, M
+        vars(self).pop("_step_work", None)
+
+    @cached_property
+    def _step_work(self) -> float:
+        return prices.of_an_iteration(self.engine.plan.sections["step"], self.engine.bindings, bool(self._target.gpu))
 
     def start(self, request: Request, cancellation: Cancellation) -> Callable[[], SolveOutcome]:
         """Queues the solve. The function returned waits for it, and leaves the answer in `request.x`."""
-        engine = self.engine
+        engine, look_at = self.engine, NEVER if request.overseer is None else request.overseer.begin(self._step_work)
         with engine.active():
             engine.follow([v for v in (request.b, request.x0, request.x) if v is not None], request.stream)
-            pause_at = 1 if request.watch is not None else HISTORY_SIZE if request.history else NEVER
-            engine.reset(request.limits | {"pause_at": pause_at})
+            engine.reset(request.limits | {"pause_at": _next_pause(request, 0, look_at), "aim": request.aim or 1.0})
             engine.start("check", request.stopwatch, {"b": request.b, "solution": request.x0})
-        return lambda: self._complete(request, cancellation)
+        return lambda: self._complete(request, cancellation, look_at)
 
     def abort(self) -> None:
         with self.engine.active():
             self.engine.abort()
 
-    def _complete(self, request: Request, cancellation: Cancellation) -> SolveOutcome:
+    def _complete(self, request: Request, cancellation: Cancellation, look_at: int) -> SolveOutcome:
         engine, history, drained = self.engine, [], 0
         with engine.active():
             launches = engine.complete(cancellation)
             while engine.get("status") == RUNNING:  # paused
+                iterations = engine.get("iterations")
                 if request.watch is not None:
-                    request.watch(self._progress(engine.get("iterations"), request.b.shape))
-                    engine.set("pause_at", engine.get("iterations") + 1)
-                else:
+                    request.watch(self._progress(iterations, request.b.shape))
+                if request.history and iterations == drained + HISTORY_SIZE:
                     history.append(engine.read_log("history", HISTORY_SIZE))
                     drained += HISTORY_SIZE
-                    engine.set("pause_at", drained + HISTORY_SIZE)
+                if request.overseer is not None and iterations == look_at:
+                    look_at = self._show(request.overseer, iterations)
+                engine.set("pause_at", _next_pause(request, iterations, look_at))
                 engine.start("step", request.stopwatch)
                 launches += engine.complete(cancellation)
             iterations, answer = engine.get("iterations"), engine.get("answer")
@@ -112,8 +123,27 @@ class CompiledSolve:
             untouched = request.x is request.x0 and (iterations, answer, self._nullspace) == (0, Answer.LATEST, None)
             if not untouched:
                 engine.read("best" if answer == Answer.BEST else "solution", request.x)
-        norms = (engine.get(name) for name in ("residual", "first_norm", "tolerance", "inconsistency"))
-        return SolveOutcome(Status(engine.get("status")), iterations, launches, history, *norms)
+        if request.overseer is not None:
+            request.overseer.end(iterations)
+        ending = (
+            Status(engine.get("status")),
+            engine.get("handed_over") == 1,
+            Accuracy(*map(engine.get, Accuracy._fields)),
+        )
+        norms = map(engine.get, ("residual", "first_norm", "tolerance", "inconsistency"))
+        return SolveOutcome(self.candidate, *ending, iterations, launches, history, *norms)
+
+    def _show(self, overseer: Overseer, iterations: int) -> int:
+        """Returns the step of the next look. To end, the loop takes one more, after which any method can finish."""
+        engine = self.engine
+        gap, first_gap = engine.get("gap"), engine.get("first_gap")
+        tolerance = max(engine.get("tolerance"), float(np.finfo(self.dtype).eps) * first_gap) or math.inf
+        if (
+            look_at := overseer.look(iterations, engine.get("lowest") * gap / tolerance, first_gap / tolerance)
+        ) is None:
+            engine.set("maxiter", iterations + 1)
+            engine.set("handed_over", 1)
+        return look_at or NEVER
 
     def _progress(self, iterations: int, shape: tuple[int, ...]) -> Progress:
         engine, restarted = self.engine, self.engine.get("steps") == 0
@@ -138,3 +168,9 @@ class CompiledSolve:
             f"matrix: {self.A.stored(self.dtype)}, {self.engine.plan.dtype}",
         ]
         return explain(self.engine, heading, "step", self.A.arrays)
+
+
+def _next_pause(request: Request, iterations: int, look_at: int) -> int:
+    if request.watch is not None:
+        return iterations + 1
+    return min(look_at, (iterations // HISTORY_SIZE + 1) * HISTORY_SIZE if request.history else NEVER)

@@ -1,4 +1,4 @@
-"""The methods that a solver tries on its matrix, each set up when it is first needed, and kept up to date."""
+"""The methods that a solver tries with one preconditioner, each set up when it is first needed, and kept up to date."""
 
 import math
 from collections.abc import Callable
@@ -13,9 +13,9 @@ from itersolve.methods.bicgstab import BiCGSTAB
 from itersolve.methods.method import Method
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
-from itersolve.preconditioners.preconditioner import Preconditioner
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.result import Status
-from itersolve.solving.candidates import Candidate, choose
+from itersolve.solving.candidates import Candidate, choose, weighted
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.request import Precision, Request, SolveOutcome
 from itersolve.solving.set_up_clock import SetUpClock
@@ -30,7 +30,6 @@ _NO_FAULTS = (Status.MAX_ITERATIONS, Status.STAGNATED)  # a good preconditioner 
 
 class FallbackChain:
     latest: CompiledSolve
-    latest_number = 0  # of the candidate that ran last
 
     def __init__(
         self,
@@ -45,32 +44,42 @@ class FallbackChain:
         self.A, self.nullspace, self.method, self.M, self.target, self.clock = A, nullspace, method, M, target, clock
         self._dtypes = [A.dtype, *(() if M is None else M._dtypes())]
         self._dtypes += [np.dtype(np.complex64)] * (nullspace is not None and nullspace.is_complex)
-        self._compiled: dict[tuple[int, Precision], CompiledSolve] = {}
+        self._compiled: dict[tuple[int, Precision, bool], CompiledSolve] = {}  # by the arguments of `compiled`
         self._staleness, self._policy = Staleness(), "rebuild"  # of the last update
 
     @cached_property
     def candidates(self) -> list[Candidate]:
         return choose(self.A, self.method, self.M)
 
-    def for_operator(self, A: LinearOperator) -> "FallbackChain":
+    def for_operator(self, A: LinearOperator, clock: SetUpClock | None = None) -> "FallbackChain":
         """Another, with the same options."""
-        return FallbackChain(A, self.nullspace, self.method, self.M, self.target, SetUpClock())
+        return FallbackChain(A, self.nullspace, self.method, self.M, self.target, clock or SetUpClock())
+
+    def with_preconditioner(self, M: Preconditioner) -> "FallbackChain":
+        return FallbackChain(self.A, self.nullspace, self.method, M, self.target, self.clock)
 
     def precision(self, vectors: list[Vector], like: object) -> Precision:
         """For a solve on these vectors, whose `x` goes to the library of `like`."""
         working = working_dtype(*self._dtypes, *(vector.dtype for vector in vectors))
         return Precision(working, dtype_held(like, working))
 
-    def compiled(self, number: int, precision: Precision) -> CompiledSolve:
-        if (number, precision) not in self._compiled:
+    def compiled(self, number: int, precision: Precision, weighs: bool = False) -> CompiledSolve:
+        key = number, precision, weighs and not self.candidates[0].is_weighted
+        if key not in self._compiled:
             with relaying_interrupts(), self.clock.running():
-                candidate = self.candidates[number]
+                candidate = (weighted(self.candidates, self.A) if weighs else self.candidates)[number]
                 if not self.can_set_up(self.A):  # any method will report the values
                     candidate = replace(candidate, method=BiCGSTAB(), preconditioner=None)
-                compiled = CompiledSolve(self.A, self.nullspace, candidate, precision, self.target)
-                self._compiled[number, precision] = compiled
-        self.latest = self._compiled[number, precision]
+                kept = self._set_up_already(candidate, precision)
+                self._compiled[key] = CompiledSolve(self.A, self.nullspace, candidate, precision, self.target, kept)
+        self.latest = self._compiled[key]
         return self.latest
+
+    def _set_up_already(self, candidate: Candidate, precision: Precision) -> SetUpPreconditioner | None:
+        for other in self._compiled.values():
+            if other.precision == precision and other.candidate.preconditioner == candidate.preconditioner:
+                return other.M
+        return None
 
     def start(
         self, request: Request, cancellation: Cancellation, number: int = 0, may_rebuild: bool = False
@@ -79,7 +88,7 @@ class FallbackChain:
 
         With `may_rebuild`, so does the same one with a new preconditioner, if a refreshed one proves stale.
         """
-        compiled, limits, self.latest_number = self.compiled(number, request.precision), request.limits, number
+        compiled, limits = self.compiled(number, request.precision, request.aim is not None), request.limits
         on_trial = may_rebuild and compiled.M.may_be_stale and self._policy == "refresh"
         if on_trial:
             allowed = min(limits["maxiter"], self._staleness.iterations_allowed(request))
@@ -91,14 +100,14 @@ class FallbackChain:
             left = limits["maxiter"] - outcome.iterations
             if may_rebuild and number == 0:
                 self._staleness.note(outcome, on_trial)
-            # No method can mend a NaN in the input.
-            if outcome.status is Status.CONVERGED or not left or not math.isfinite(outcome.first_residual):
+            is_over = outcome.status is Status.CONVERGED or outcome.was_ended or not left
+            if is_over or not math.isfinite(outcome.first_residual):  # no method can mend a NaN in the input
                 return [outcome]
             is_stale = on_trial and (self._staleness.is_suspected or outcome.status not in _NO_FAULTS)
             goes_on = is_stale or (on_trial and outcome.status is Status.MAX_ITERATIONS)
             if is_stale:
                 self.replace_operator(self.A, "rebuild")
-            if not goes_on and outcome.status not in self.candidates[number].gives_way_after:
+            if not goes_on and outcome.status not in compiled.candidate.gives_way_after:
                 return [outcome]
             rest = replace(request, x0=request.x, limits=limits | {"maxiter": left})
             return [outcome, *self.start(rest, cancellation, number + (not goes_on), may_rebuild)()]
@@ -111,7 +120,7 @@ class FallbackChain:
         if policy == "refresh" and self._staleness.is_suspected:
             policy = "rebuild"
         if self.can_set_up(A):
-            candidates, first = choose(A, self.method, self.M), self._compiled.get((0, precision))
+            candidates, first = choose(A, self.method, self.M), self._compiled.get((0, precision, False))
         else:  # the next solve reports the values, with the preconditioner that there is
             candidates, first, policy = self.candidates, self.compiled(0, precision), "keep"
         with self.clock.running():
@@ -151,4 +160,4 @@ class FallbackChain:
         for compiled in self._compiled.values():
             if compiled is not first:
                 compiled.engine.close()
-        self._compiled, self.latest = {(0, first.precision): first}, first
+        self._compiled, self.latest = {(0, first.precision, False): first}, first

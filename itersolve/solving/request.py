@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.gpu.arrays import Vector
+from itersolve.methods.restart_loop import Accuracy
 from itersolve.result import Status
+from itersolve.solving.candidates import Candidate
 from itersolve.support.checks import check_integer, check_real
 from itersolve.support.profiles import Stopwatch
 
@@ -20,6 +22,18 @@ class Progress(NamedTuple):
     estimate: float  # of the residual's norm
     restarted: bool
     x: Callable[[], NDArray[Any]]  # on the host. GMRES has none but that of its last restart
+
+
+class Overseer(Protocol):
+    """Has the loop pause now and then, and may end it. Steps are counted from each `begin`."""
+
+    def begin(self, step_work: float) -> int:
+        """Returns the step of the first look."""
+
+    def look(self, steps: int, distance: float, first_distance: float) -> int | None:
+        """Distances are in tolerances. Returns the step of the next look, or None to end with the best x."""
+
+    def end(self, steps: int) -> None: ...
 
 
 class Precision(NamedTuple):
@@ -38,13 +52,18 @@ class Request:
     stream: int | None
     stopwatch: Stopwatch | None = None
     watch: Callable[[Progress], None] | None = None  # sees every iteration but the last; not with history
+    overseer: Overseer | None = None
+    aim: float | None = None  # asks for the rows to be weighed, until the scaled residual is so many tolerances
 
 
 @dataclass(frozen=True)
 class SolveOutcome:
     """Of one method. A `Result` adds up those of all that were tried."""
 
+    candidate: Candidate
     status: Status
+    was_ended: bool  # by the overseer
+    accuracy: Accuracy
     iterations: int
     launches: int
     history: list[NDArray[np.float64]]

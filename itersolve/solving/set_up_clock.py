@@ -9,15 +9,21 @@ from itersolve.support import cache
 
 class SetUpClock:
     def __init__(self) -> None:
-        self._seconds = {"setup": 0.0, "compile": 0.0}
+        self._seconds, self._is_running = {"setup": 0.0, "compile": 0.0}, False
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        started, compiled_before = time.perf_counter(), cache.this_thread.seconds
-        yield
-        compiling = cache.this_thread.seconds - compiled_before
-        self._seconds["compile"] += compiling
-        self._seconds["setup"] += time.perf_counter() - started - compiling
+        """Within another, it counts nothing twice."""
+        started, compiled_before, was_running = time.perf_counter(), cache.this_thread.seconds, self._is_running
+        self._is_running = True
+        try:
+            yield
+        finally:
+            self._is_running = was_running
+        if not was_running:
+            compiling = cache.this_thread.seconds - compiled_before
+            self._seconds["compile"] += compiling
+            self._seconds["setup"] += time.perf_counter() - started - compiling
 
     @property
     def total(self) -> float:

@@ -1,4 +1,4 @@
-"""Solver: checks its arguments, and hands one solve at a time to its chain."""
+"""Solver: checks its arguments, and hands one solve at a time to its ladder."""
 
 from __future__ import annotations
 
@@ -9,23 +9,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, Self
 
-import numpy as np
-
 from itersolve.gpu.libraries import note_write
 from itersolve.gpu.stream import stream_handle
 from itersolve.operators.function import Operator
 from itersolve.operators.given import as_given_operator, is_opaque, rows_of, shape_of_x
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.names import checked_preconditioner
-from itersolve.result import BatchResult, Result, Status
-from itersolve.solving.advice import warn_of_failure, warn_of_failures, what_was_tried
+from itersolve.result import BatchResult, Result
+from itersolve.solving.advice import warn_of_doubt, warn_of_doubts, warn_of_failure, warn_of_failures, what_was_tried
 from itersolve.solving.batch import Batch
 from itersolve.solving.candidates import checked_method
 from itersolve.solving.changes import Changes
-from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.fallback_chain import FallbackChain
+from itersolve.solving.ladder import Ladder
 from itersolve.solving.progress import with_progress_bar
-from itersolve.solving.request import Progress, Request, SolveOutcome, checked_limits
+from itersolve.solving.request import Progress, Request, checked_limits
+from itersolve.solving.results import result_of
 from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.target import choose_target, cpu_answers_sooner, where_the_data_is
 from itersolve.solving.vectors import Vectors, as_given
@@ -63,11 +62,12 @@ class Solver:
         _expecting: tuple[Any, ...] = (),  # right-hand sides that decide the type and the device
         _once: bool = False,  # no other solve will follow, so A need not be copied
         _batch_dtype: DType | None = None,  # a batch will bring values of this type, and only the pattern of A counts
+        _doubts: bool = True,  # whether `warn` covers an AccuracyWarning too
     ) -> None:
         with (clock := SetUpClock()).running():
             self._limits = checked_limits(rtol, atol, maxiter)
             self._history, self._warn = check_flag("history", history), check_flag("warn", warn)
-            self._stream, self._progress, self._x0 = stream, check_flag("progress", progress), x0
+            self._stream, self._progress, self._x0, self._doubts = stream, check_flag("progress", progress), x0, _doubts
             handle = stream_handle(stream)
             hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
             given = as_given_operator(A, "A")
@@ -97,13 +97,20 @@ class Solver:
                     given, queue, hermitian, dtype, borrow=_once, checks_values=_batch_dtype is None
                 )
                 preconditioner = preconditioner and preconditioner._placed_beside(operator)
-            self._chain = chain = FallbackChain(operator, known_null, named, preconditioner, target, clock)
+            chain = FallbackChain(operator, known_null, named, preconditioner, target, clock)
+            is_automatic = named is None and isinstance(M, str) and M == "auto"
+            self._ladder = Ladder(chain, escalates=is_automatic and operator.has_entries)
             if _batch_dtype is None:
                 undo.callback(chain.close)
                 chain.compiled(0, chain.precision(vectors, like=_expecting[0] if _expecting else None))
             if not _once:
                 queue.wait()
             undo.pop_all()
+
+    @property
+    def _chain(self) -> FallbackChain:
+        """The one that ran last."""
+        return self._ladder.running
 
     def solve(
         self,
@@ -160,10 +167,12 @@ class Solver:
             request = self._request(B, x0, limits, None, stream, batch=True)
             chain, changes = self._chain, self._changes
             checked = None if values is None else changes.checked_values(chain.A, values, systems=request.b.shape[0])
-            with closing(Batch(chain, changes, request, checked, cancellation)) as batch:
+            with closing(Batch(self._ladder, changes, request, checked, cancellation)) as batch:
                 result = replace(batch.solve(), x=as_given(request.x, B))
                 if warn and not result.converged.all():
                     warn_of_failures(result, batch.first_residuals, batch.tried_on)
+                if warn and self._doubts:
+                    warn_of_doubts(result, batch.accuracy, chain)
             return result
 
         with relaying_interrupts():
@@ -196,7 +205,7 @@ class Solver:
                         new = changes.with_args(chain.A, args)
                     elif A is not None:
                         new = changes.with_operator(chain.A, as_given_operator(A, "A"))
-                chain.replace_operator(new, M)
+                self._ladder.replace_operator(new, M)
             finally:
                 queue.wait()
 
@@ -218,10 +227,10 @@ class Solver:
         self._calls.close(self._release)
 
     def _release(self) -> None:
-        if "_chain" in vars(self):
-            self._chain.close()
+        if "_ladder" in vars(self):
+            self._ladder.close()
             self._chain.A.queue.close()
-            del self._chain, self._x0, self._vectors, self._changes
+            del self._ladder, self._x0, self._vectors, self._changes
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -261,16 +270,19 @@ class Solver:
             request = replace(request, **hooks) if hooks else request
             earlier_set_up = chain.clock.total
             note_write(out)
-            finish = chain.start(request, cancellation, may_rebuild=True)
+            finish = self._ladder.start(request, cancellation)
 
             def complete() -> Result:
-                outcomes = with_progress_bar(finish, lambda: chain.latest) if self._progress else finish()
-                timings = chain.clock.take()
+                course = with_progress_bar(finish, lambda: self._chain.latest) if self._progress else finish()
+                timings, last = chain.clock.take(), course.outcomes[-1]
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
-                result = _result(chain.latest, as_given(request.x, b) if out is None else out, outcomes, timings)
+                x = as_given(request.x, b) if out is None else out
+                result = result_of(course.outcomes, x, self._chain.latest.engine, timings)
                 if warn and not result.converged:
-                    tried = what_was_tried(chain, chain.latest_number, request.precision)
-                    warn_of_failure(result, outcomes[0].first_residual, outcomes[-1].tolerance, tried)
+                    tried = what_was_tried(chain, course.candidates, request.precision, course.left_out)
+                    warn_of_failure(result, course.outcomes[0].first_residual, last.tolerance, tried)
+                elif warn and self._doubts:
+                    warn_of_doubt(last.accuracy, chain)
                 return result
 
             return complete
@@ -281,25 +293,8 @@ class Solver:
         """Returns to the host after each iteration but the last."""
         return self._calls.run(self._start(b, x0, {}, watch=watch), self._abort)
 
+    def _stay_on_this_rung(self) -> None:
+        self._ladder.escalates = False
+
     def _abort(self) -> None:
-        self._chain.abort()
-
-
-def _result(compiled: CompiledSolve, x: Any, outcomes: list[SolveOutcome], timings: dict[str, float]) -> Result:
-    last, history = outcomes[-1], [part for outcome in outcomes for part in outcome.history]
-    return Result(
-        x=x,
-        converged=last.status is Status.CONVERGED,
-        status=last.status,
-        iterations=sum(outcome.iterations for outcome in outcomes),
-        residual=last.residual,
-        history=np.concatenate(history) if history else None,
-        inconsistency=last.inconsistency,
-        method=compiled.candidate.method._name,
-        preconditioner=compiled.candidate.preconditioner_name,
-        mode=compiled.engine.mode,
-        device=compiled.engine.device,
-        launches=sum(outcome.launches for outcome in outcomes),
-        timings=timings,
-        _way=(outcomes[0].first_residual, last.tolerance),
-    )
+        self._ladder.abort()

@@ -10,46 +10,36 @@ from numpy.typing import NDArray
 
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Indices, Values, Words, atomic_max, bits_of, from_bits, sqrt
-from itersolve.gpu.memory import Array
-from itersolve.sparse.diagonal import Diagonal
 from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.row_sizes import RowSizes
 from itersolve.sparse.search import locate, position_of, system_of
 from itersolve.support.dtypes import INT
 
 ROUNDINGS = 100
 
 
-def classify(matrix: SparseMatrix, tests_symmetry: bool) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def classify(
+    matrix: SparseMatrix, tests_symmetry: bool, sizes: RowSizes | None = None
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """For each system: whether it is Hermitian, or is not tested, and whether its diagonal is positive."""
     queue, systems, pattern = matrix.queue, matrix.systems, matrix.pattern
-    scales, flags = queue.empty(systems * matrix.shape[0], INT), queue.report(2 * systems)
-    Diagonal.of(matrix).measure(scales, flags)
-    layout = *pattern.indices, matrix.shape[0], pattern.entries, systems, matrix.values, scales
-    has_mirrors = int(pattern.is_symmetric or pattern.is_dense)
-
-    def look_for_asymmetry(flags: Array) -> None:
-        tolerance = bits_of(ROUNDINGS * float(np.finfo(matrix.dtype).eps))
-        queue.run(find_asymmetry, matrix.values.size, *layout, has_mirrors, tolerance, flags)
-
+    scales, flags = sizes or RowSizes.of(matrix)
     if tests_symmetry:
-        look_for_asymmetry(flags)
+        layout = *pattern.indices, matrix.shape[0], pattern.entries, systems, matrix.values, scales.view(INT)
+        has_mirrors, tolerance = pattern.is_symmetric or pattern.is_dense, ROUNDINGS * np.finfo(matrix.dtype).eps
+        queue.run(find_asymmetry, matrix.values.size, *layout, int(has_mirrors), bits_of(float(tolerance)), flags)
     is_not_positive, is_asymmetric = queue.read(flags).reshape(2, systems)
-    if is_asymmetric.any():  # at the scale of the diagonal, which is no larger and costs no pass
-        queue.run(raise_to_largest_entries, matrix.values.size, *layout)
-        look_for_asymmetry(flags := queue.report(2 * systems))
-        is_asymmetric = queue.read(flags)[systems:]
     return is_asymmetric == 0, is_not_positive == 0
 
 
 def is_roughly_hermitian(matrix: SparseMatrix, tolerance: float) -> bool:
     """To within a share of its largest entry."""
     queue, pattern, rows = matrix.queue, matrix.pattern, matrix.shape[0]
-    scales, largest = queue.zeros(rows, INT), queue.zeros(1, INT)
-    layout = *pattern.indices, rows, pattern.entries, 1, matrix.values, scales
-    queue.run(raise_to_largest_entries, pattern.entries, *layout)
+    (sizes, flags), largest = RowSizes.of(matrix), queue.zeros(1, INT)
     for is_known in (0, 1):
-        queue.run(level_scales, rows, scales, largest, is_known)
-    queue.run(find_asymmetry, pattern.entries, *layout, 0, bits_of(tolerance), flags := queue.report(2))
+        queue.run(level_scales, rows, sizes.view(INT), largest, is_known)
+    layout = *pattern.indices, rows, pattern.entries, 1, matrix.values, sizes.view(INT)
+    queue.run(find_asymmetry, pattern.entries, *layout, 0, bits_of(tolerance), flags)
     return not queue.read(flags)[1]
 
 
@@ -97,26 +87,3 @@ def find_asymmetry(
             scale = sqrt(from_bits(scales[system * rows + row])) * sqrt(from_bits(scales[system * rows + column]))
             if gap > from_bits(tolerance) * scale:
                 flags[systems + system] = 1
-
-
-@SetUpKernel
-def raise_to_largest_entries(
-    first: int,
-    end: int,
-    step: int,
-    starts: Indices,
-    columns: Indices,
-    width: int,
-    rows: int,
-    entries: int,
-    systems: int,
-    values: Values,
-    scales: Words,
-) -> None:
-    row = 0
-    for item in range(first, end, step):
-        system = system_of(item, entries, systems)
-        row, _ = locate(starts, columns, width, rows, item - system * entries, row)
-        size = bits_of(abs(values[item]))
-        if size > scales[system * rows + row]:
-            atomic_max(scales, system * rows + row, size)

@@ -2,10 +2,13 @@
 
 from itersolve.backends.cuda import rebinding
 from itersolve.backends.kernel import SetUpKernel
-from itersolve.sparse import diagonal, distinct_rows, matrix, pattern, symmetry, tiles
+from itersolve.sparse import diagonal, distinct_rows, matrix, pattern, row_sizes, symmetry, tiles
 from itersolve.sparse.formats import spans
 
-_ANY = (matrix.find_non_finite, diagonal.measure_diagonal, diagonal.invert_diagonal, symmetry.find_asymmetry)
+_ANY = (
+    *(matrix.find_non_finite, diagonal.measure_diagonal, diagonal.invert_diagonal),
+    *(row_sizes.raise_to_largest_entries, symmetry.find_asymmetry),
+)
 _SPARSE = (
     *_ANY,
     *(pattern.check_starts, pattern.check_columns, pattern.list_diagonals),

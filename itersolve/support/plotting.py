@@ -11,8 +11,13 @@ _MOST_MARKED_POINTS = 30
 _LARGEST_DRAWN = 1e200  # near the largest float, the ticks of a logarithmic axis overflow
 
 
-def draw_history(ax: Any, norms: NDArray[np.float64], residual: float, tolerance: float, label: str) -> Any:
-    """`norms` begins at iteration 0. Several histories on one axes share the legend's other entries."""
+def draw_history(
+    ax: Any, norms: NDArray[np.float64], residual: float, tolerance: float, label: str, parts: Sequence[tuple[int, str]]
+) -> Any:
+    """`norms` begins at iteration 0, and each of the `parts` has its first iteration and its name.
+
+    Several histories on one axes share the legend's other entries.
+    """
     ax = ax or _new_axes(height=4.0)
     last = len(norms) - 1
     # Zero has no place on this scale: a curve that reaches it leaves through the bottom.
@@ -21,6 +26,14 @@ def draw_history(ax: Any, norms: NDArray[np.float64], residual: float, tolerance
         ax.update_datalim([(0, 1)])
     (curve,) = ax.plot(_drawable(norms), label=label, marker="." if last <= _MOST_MARKED_POINTS else None)
     ax.plot(last, _drawable(residual), "o", color=curve.get_color(), markerfacecolor="none", markersize=8)
+    for number, (first, name) in enumerate(parts):
+        ax.axvline(first, color=curve.get_color(), linestyle=":", linewidth=1)
+        # Each is a line lower than the last, since a part may be only a step long.
+        side, offset = ("left", 3) if first < last / 2 else ("right", -3)
+        place = {"xycoords": ax.get_xaxis_transform(), "textcoords": "offset points", "ha": side}
+        ax.annotate(
+            f"{name} →", (first, 1), (offset, -12 - 12 * number), color=curve.get_color(), size="small", **place
+        )
     if 0 < tolerance < _LARGEST_DRAWN:
         ax.axhline(tolerance, color=_GREY, linestyle="--", linewidth=1, gid="tolerance")
         ax.update_datalim([(0, tolerance)])

@@ -28,7 +28,6 @@ from itersolve.support.handles import Cancellation
 MOST_ROWS = 16_384  # beyond this, one system is better spread over the card
 _MOST_STAGES = 32  # every one is compiled into the same kernel
 _BLOCKS_PER_SM = 4
-OUTCOME = ("status", "iterations", "residual", "first_norm")  # the scalars that the host gets of each system
 
 
 class BlockWriter(CudaWriter):
@@ -53,10 +52,14 @@ class BlockWriter(CudaWriter):
 class BatchKernel(Emitted):
     """Each system has its own `b` and solution, and its own part of each array in `stacked`.
 
-    The scalars and the other vectors belong to the block. `settle` ends row `i` of a system.
+    The scalars and the other vectors belong to the block. `settle` ends row `i` of a system, and the host gets the
+    scalars that `outcome` names.
     """
 
-    def __init__(self, plan: Plan, shape: Shape, stacked: frozenset[int], settle: Sequence[str]) -> None:
+    def __init__(
+        self, plan: Plan, shape: Shape, stacked: frozenset[int], settle: Sequence[str], outcome: Sequence[str]
+    ) -> None:
+        self.outcome = outcome
         writers = [BlockWriter(plan, stage, shape) for stage in plan.stages]
         super().__init__(plan, writers)
         self.block, self.own = shape.block, [Copy(plan.vectors[name], 0) for name in ("b", "solution")]
@@ -107,7 +110,7 @@ class BatchKernel(Emitted):
             ]
         named = {name: self.pointers[Copy(plan.vectors[name], 0), plan.dtype] for name in ("solution", "best")}
         named["integers"] = self.pointers["scalars", INT]
-        outcome = enumerate(plan.scalars[name].word for name in OUTCOME)
+        outcome = enumerate(plan.scalars[name].word for name in self.outcome)
         system = [
             "system = chosen[number]",
             *(
@@ -136,7 +139,9 @@ class BatchKernel(Emitted):
         return "\n".join([*functions, *kernel, ""])
 
 
-def batch_kernel(plan: Plan, bindings: Bindings, gpu: Device, settle: tuple[str, ...]) -> BatchKernel | None:
+def batch_kernel(
+    plan: Plan, bindings: Bindings, gpu: Device, settle: tuple[str, ...], outcome: tuple[str, ...]
+) -> BatchKernel | None:
     """None if the systems must be solved one after another."""
     rows = bindings.length(plan.vectors["b"].space)
     if not 0 < rows <= MOST_ROWS or len(plan.stages) > _MOST_STAGES or plan.has_opaque_stages:
@@ -150,7 +155,9 @@ def batch_kernel(plan: Plan, bindings: Bindings, gpu: Device, settle: tuple[str,
     stacked = frozenset(
         k for k, value in enumerate(bindings.values) if isinstance(value, GpuArray) and value.systems > 1
     )
-    kernel = plan.derived(("batch", shape, stacked, settle), lambda: BatchKernel(plan, shape, stacked, settle))
+    kernel = plan.derived(
+        ("batch", shape, stacked, settle, outcome), lambda: BatchKernel(plan, shape, stacked, settle, outcome)
+    )
     return kernel if kernel.can_run else None
 
 
@@ -163,9 +170,12 @@ def run_batch(
     own: tuple[int, int],
     cancellation: Cancellation,
 ) -> NDArray[np.int64]:
-    """Solves the chosen systems from these scalars, and returns a row for each of `OUTCOME`. B and X are at `own`."""
+    """Solves the chosen systems from these scalars, and returns a row for each of its outcome. B and X are at `own`."""
     stream, systems = queue.stream, len(chosen)
-    given, outcomes = [queue.take(array, INT) for array in (chosen, words)], queue.empty(len(OUTCOME) * systems, INT)
+    given, outcomes = (
+        [queue.take(array, INT) for array in (chosen, words)],
+        queue.empty(len(batch.outcome) * systems, INT),
+    )
     kernel = load(queue.gpu, batch.source, bindings.function(batch.callees[0]) if batch.callees else None)
     grid = min(systems, kernel.resident_blocks(batch.block))
     sizes: dict[Source, int] = {c: grid * c.buffer.nbytes(bindings) for c in batch.copies if c not in batch.own}
@@ -188,7 +198,7 @@ def run_batch(
         finally:
             cancellation.reach(None)
         cancellation.check()
-    return queue.read(outcomes).reshape(len(OUTCOME), systems)
+    return queue.read(outcomes).reshape(len(batch.outcome), systems)
 
 
 def _value_of(source: Source, bindings: Bindings) -> int:

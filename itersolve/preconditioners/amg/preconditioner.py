@@ -92,6 +92,10 @@ class AMG(Preconditioner):
         return self._placed_beside(A)._set_up(A, dtype)
 
 
+class OwnLevelsOnly(AMG):
+    """For the automatic choice. It raises `Unsuited` where PyAMG would be needed, or the matrix will not coarsen."""
+
+
 @dataclass(frozen=True)
 class _PlacedAMG(Preconditioner):
     """With its data on the solver's device."""
@@ -106,6 +110,12 @@ class _PlacedAMG(Preconditioner):
 
     def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         finest, levels = self._finest(A), self.given._given_levels
+        if isinstance(self.given, OwnLevelsOnly):
+            with A.queue.busy():
+                cycle = smoothed_aggregation.build(finest, self.unknowns, self.sign, self.may_round, dtype)
+            if not cycle.kept.transfers:
+                raise Unsuited
+            return cycle
         if self._is_own_kind(finest):
             with suppress(Unsuited), A.queue.busy():
                 return smoothed_aggregation.build(finest, self.unknowns, self.sign, self.may_round, dtype)

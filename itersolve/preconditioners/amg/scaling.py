@@ -14,8 +14,10 @@ from itersolve.backends.lanes import own_entries, sum_of_lanes
 from itersolve.backends.primitives import Indices, Values, Words, atomic_add, signed, sqrt
 from itersolve.gpu.memory import Array
 from itersolve.preconditioners.amg.strength import phase_of_diagonal
-from itersolve.sparse.block_matrix import BlockMatrix, block_row
+from itersolve.sparse.block_matrix import BlockMatrix, block_row, in_blocks
+from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.search import row_of
+from itersolve.support.dtypes import widest
 
 DEFICIT = 16  # a row is out of balance if its sum is below minus one part in so many of its diagonal
 PUSH = 4  # it is pushed if its other entries of the diagonal's sign come to over one part in so many
@@ -53,6 +55,12 @@ def balancing(A: BlockMatrix, adjoint: BlockMatrix | None) -> Scaling | None:
     if left is None and right is None:
         return None
     return Scaling(_guess(A, CONSTANT) if left is None else left, _guess(A, CONSTANT) if right is None else right)
+
+
+def is_like_a_structure(matrix: SparseMatrix) -> bool:
+    """Then no positive vector is near null, and multigrid is slow unless it is told the modes."""
+    A = in_blocks(matrix, 1).astype(widest(matrix.dtype))
+    return _balance(A, None).deficits > FEW * A.rows and _balance(A, _guess(A, ROOT_OF_DIAGONAL)).pushed > FEW * A.rows
 
 
 def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:

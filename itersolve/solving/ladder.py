@@ -1,0 +1,142 @@
+"""A solver's rungs, from its first preconditioner up, and the course of a solve over them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
+from itersolve.result import Status
+from itersolve.solving import accuracy
+from itersolve.solving.candidates import Candidate
+from itersolve.solving.climb import Climb, Position
+from itersolve.solving.escalation import survives_an_update
+from itersolve.solving.fallback_chain import FallbackChain
+from itersolve.solving.offers import REFUSALS, Offer, Rung, offers_for
+from itersolve.solving.request import Request, SolveOutcome
+from itersolve.support.handles import Cancellation
+from itersolve.support.interrupts import uninterrupted
+
+
+class Course(NamedTuple):
+    outcomes: list[SolveOutcome]  # the last one has the verdict, and the accuracy of x
+    left_out: dict[str, str]  # after a failure: the rungs that were too dear, and why
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [outcome.candidate for outcome in self.outcomes]
+
+
+class Ladder:
+    """Unless it escalates, it has one rung."""
+
+    def __init__(self, first: FallbackChain, escalates: bool) -> None:
+        self.first, self.escalates = first, escalates
+        self._position, self._offers = Position(Rung(first)), list[Offer]()
+        self.running = first  # the chain that ran last. A batch leaves the position as it was
+
+    @property
+    def chain(self) -> FallbackChain:
+        """Where the next solve starts."""
+        return self._position.rung.chain
+
+    def for_operator(self, A: LinearOperator) -> Ladder:
+        """Another, with the same options, on its first rung."""
+        return Ladder(self.first.for_operator(A), self.escalates)
+
+    def start(
+        self, request: Request, cancellation: Cancellation, is_in_batch: bool = False, number: int = 0
+    ) -> Callable[[], Course]:
+        """With the candidate of that number. The systems of a batch must not affect each other."""
+        climb, maxiter = None, request.limits["maxiter"]
+        if self.escalates:
+            self._offers = self._offers or offers_for(self.first, request.precision)
+            climb = Climb(self._position.copy() if is_in_batch else self._position, self._offers, maxiter)
+            climb.has_passed = request.aim is not None
+            if maxiter:
+                climb.use_credit()
+            request = replace(request, overseer=climb)
+
+        def begin(request: Request, number: int = 0) -> Callable[[], list[SolveOutcome]]:
+            self.running = self.chain if climb is None else climb.position.rung.chain
+            return self.running.start(request, cancellation, number, not is_in_batch and request.aim is None)
+
+        finish = begin(request, number)
+
+        def complete() -> Course:
+            outcomes, rest = finish(), request
+            while (left := maxiter - sum(outcome.iterations for outcome in outcomes)) > 0:
+                if (following := self._what_follows(outcomes[-1], rest, climb)) is None:
+                    break
+                rest = replace(following, x0=request.x, limits=request.limits | {"maxiter": left})
+                outcomes += begin(rest)()
+            outcomes[-1] = accuracy.with_verdict(outcomes)
+            if climb is None:
+                return Course(outcomes, {})
+            climb.settle()
+            return Course(outcomes, {} if outcomes[-1].status is Status.CONVERGED else climb.left_out())
+
+        return complete
+
+    def _what_follows(self, last: SolveOutcome, request: Request, climb: Climb | None) -> Request | None:
+        if self.first.method is not None or not math.isfinite(last.first_residual):  # nothing mends a NaN in the input
+            return None
+        if last.status is Status.CONVERGED:
+            if last.candidate.is_weighted or (aim := accuracy.aim_for(last.accuracy, self.escalates)) is None:
+                return None
+            if climb is not None:
+                climb.has_passed = True
+                climb.hand_over()
+            return replace(request, aim=aim)
+        if climb is None:
+            return None
+        goes_on = climb.hand_over() or (not accuracy.is_only_rounding(self.first.A, last, request) and climb.recover())
+        return request if goes_on else None
+
+    def replace_operator(self, A: LinearOperator, policy: str) -> None:
+        """If the new one is refused, nothing changes."""
+        rung, precision = self._position.rung, self.running.latest.precision
+        if rung.price is None:
+            self._forget_all_but(rung)
+            rung.chain.replace_operator(A, policy)
+            self._position.account = self._position.account._replace(updates=self._position.account.updates + 1)
+            return
+        first = self.first.for_operator(A, self.first.clock)
+        on_first_rung = next(work for left, work in self._position.left_behind.items() if left.price is None)
+        self._forget_all_but(rung)
+        if policy == "keep" or (survives_an_update(rung.price, on_first_rung) and _is_alike(A, rung.chain.A)):
+            with suppress(*REFUSALS):
+                rung.chain.replace_operator(A, policy)
+                self.first, self._position = first, Position(rung, left_behind={Rung(first): on_first_rung})
+                return
+        first.compiled(0, precision)
+        with uninterrupted():
+            rung.chain.close()
+            self.first, self.running, self._position = first, first, Position(Rung(first))
+
+    @uninterrupted()
+    def _forget_all_but(self, kept: Rung) -> None:
+        """The others were for the old matrix."""
+        position = self._position
+        for offer in self._offers:
+            offer.close(but=kept)
+        for rung in position.left_behind:
+            rung.chain.close()
+        position.left_behind = {rung: work for rung, work in position.left_behind.items() if rung.price is None}
+        self._offers, position.steps_taken, self.running = [], {}, kept.chain
+
+    def abort(self) -> None:
+        self.running.abort()
+
+    def close(self) -> None:
+        self._forget_all_but(self._position.rung)
+        self.chain.close()
+
+
+def _is_alike(A: LinearOperator, old: LinearOperator) -> bool:
+    """Otherwise the price of a refresh is not known."""
+    assert isinstance(A, MatrixOperator) and isinstance(old, MatrixOperator)
+    return A.matrix.pattern is old.matrix.pattern

@@ -1,0 +1,41 @@
+"""Adds up the outcomes of the methods that ran, to the `Result` that the caller gets."""
+
+import math
+from itertools import groupby
+
+import numpy as np
+
+from itersolve.backends.engine import Engine
+from itersolve.result import Attempt, Result, Status
+from itersolve.solving.request import SolveOutcome
+
+
+def result_of(outcomes: list[SolveOutcome], x: object, engine: Engine, timings: dict[str, float]) -> Result:
+    last, history = outcomes[-1], [part for outcome in outcomes for part in outcome.history]
+    attempts = []
+    for names, group in groupby(outcomes, _names):  # a restart with the same names is still the same attempt
+        runs = list(group)
+        attempts.append(Attempt(*names, sum(run.iterations for run in runs), runs[-1].status))
+    method, preconditioner = _names(last)
+    return Result(
+        x=x,
+        converged=last.status is Status.CONVERGED,
+        status=last.status,
+        iterations=sum(attempt.iterations for attempt in attempts),
+        residual=last.residual,
+        history=np.concatenate(history) if history else None,
+        inconsistency=last.inconsistency,
+        method=method,
+        preconditioner=preconditioner,
+        mode=engine.mode,
+        device=engine.device,
+        launches=sum(outcome.launches for outcome in outcomes),
+        timings=timings,
+        attempts=tuple(attempts),
+        error_estimate=last.accuracy.error if method == "cg" and not math.isnan(last.accuracy.error) else None,
+        _way=(outcomes[0].first_residual, last.tolerance),
+    )
+
+
+def _names(outcome: SolveOutcome) -> tuple[str, str | None]:
+    return outcome.candidate.method._name, outcome.candidate.preconditioner_name
