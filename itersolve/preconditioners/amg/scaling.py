@@ -71,6 +71,8 @@ def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
     if not (with_root.deficits and with_diagonal.deficits):
         return guesses[with_root.deficits > 0]
     if with_root.pushed > FEW * A.rows:  # as in a structure's matrix. No positive vector is near null
+        if with_constants.deficits < min(FEW * A.rows, with_root.deficits / 2):  # as with quadratic elements
+            return None
         if not is_hermitian and with_constants.deficits > FEW * A.rows:
             raise Unsuited
         return guesses[0] if is_hermitian else None
