@@ -5,8 +5,10 @@ from collections.abc import Callable
 from itersolve.preconditioners.amg.preconditioner import AMG
 from itersolve.preconditioners.block_jacobi import BlockJacobi
 from itersolve.preconditioners.chebyshev import Chebyshev
+from itersolve.preconditioners.fieldsplit.preconditioner import FieldSplit
 from itersolve.preconditioners.given import GivenMatrix
 from itersolve.preconditioners.jacobi import Jacobi
+from itersolve.preconditioners.lu.preconditioner import ILU, LU
 from itersolve.preconditioners.preconditioner import Preconditioner
 from itersolve.preconditioners.sweeps import SSOR
 from itersolve.support.checks import check_name
@@ -17,6 +19,9 @@ PRECONDITIONERS: dict[str, Callable[[], Preconditioner]] = {
     "ssor": SSOR,
     "chebyshev": Chebyshev,
     "amg": AMG,
+    "fieldsplit": FieldSplit,
+    "lu": LU,
+    "ilu": ILU,
 }
 
 

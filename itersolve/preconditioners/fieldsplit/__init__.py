@@ -1,0 +1,1 @@
+"""A preconditioner for a system of two fields, made of one for each."""
