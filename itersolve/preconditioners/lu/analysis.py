@@ -11,7 +11,7 @@ from itersolve.sparse.matrix import HostMatrix
 from itersolve.support.dtypes import HostArray
 
 SLICE_VISITS = 1 << 22
-_FEWEST_FORECAST_ENTRIES = 100_000  # a smaller graph is ordered in milliseconds
+_FEWEST_FORECAST_ENTRIES = 400_000  # a smaller graph is ordered in milliseconds
 
 # The forecast can be far too high, as for a mesh with some long links. So an ordering gets the chance to refute it, if
 # that takes no more than this share of the time allowed, and this many times what a mesh would need.

@@ -84,6 +84,10 @@ class Factors:
     def entries(self) -> int:
         return self.lower.values.size + self.upper.values.size + self.into_upper.factors.size
 
+    @property
+    def is_damped(self) -> bool:
+        return self.into_lower.sources.size > self.into_result.sources.size
+
     def solve(self, rhs: HostArray) -> HostArray:
         """For a vector that is real if the factors are."""
         self.lower.substitute(vector := self.into_lower(rhs).astype(self.lower.values.dtype, copy=False))

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from itersolve.backends.cpu.queue import HOST
 from itersolve.preconditioners.lu import superlu
 from itersolve.preconditioners.lu.analysis import SLICE_VISITS, symmetric_graph
-from itersolve.preconditioners.lu.factorisation import Recipe
 from itersolve.preconditioners.lu.factors import Factors
 from itersolve.preconditioners.lu.kinds import WEAK, Kind
 from itersolve.preconditioners.lu.matching import Matching
@@ -12,12 +12,15 @@ from itersolve.preconditioners.lu.minimum_degree import MinimumDegree
 from itersolve.preconditioners.lu.prices import entries_that_fit, sparse_estimate
 from itersolve.preconditioners.lu.probe import probe_residual
 from itersolve.preconditioners.lu.scaling import equilibrated
+from itersolve.preconditioners.lu.sparse_kinds import Recipe
+from itersolve.preconditioners.lu.usual_kernels import SPARSE_KERNELS
 from itersolve.sparse.matrix import HostMatrix
+from itersolve.support.dtypes import widest
 
 _SHIFTS = (0.0, 1e-3, 1e-2, 1e-1, 1.0)  # by which the diagonal is strengthened, until the factors are stable
 _MOST_PROBE_RESIDUAL = 1.0
 _MOST_VISITS_PER_ENTRY = 100  # for the ordering. A mesh needs far fewer, and a graph with hubs is left half ordered
-_THRESHOLD = 0.0
+_THRESHOLD = 0.01  # dropping can leave a pivot tiny, and the fill is bounded anyway
 
 
 def incomplete_factors(matrix: HostMatrix, drop_tol: float, fill_factor: float, recipe: object = None) -> Factors:
@@ -28,6 +31,7 @@ def incomplete_factors(matrix: HostMatrix, drop_tol: float, fill_factor: float, 
     size = matrix.shape[0]
     fill_factor = max(1.0, min(fill_factor, 2 * size**2 / max(matrix.nnz, 1)))  # SuperLU allocates all of it at once
     _check_size(matrix, fill_factor)
+    HOST.prepare(SPARSE_KERNELS, widest(matrix.dtype))
     scaled = equilibrated(matrix)
     matrix = scaled.matrix
     if not (isinstance(recipe, Recipe) and recipe.fits(matrix) and _has_strong_pivots(matrix, recipe)):

@@ -4,12 +4,13 @@ from enum import Enum
 
 import numpy as np
 
-from itersolve.preconditioners.lu.analysis import pattern_of
+from itersolve.preconditioners.lu.analysis import pattern_of, symmetric_graph
 from itersolve.sparse.matrix import HostMatrix
 
 WEAK = 0.01  # for a diagonal entry of the equilibrated matrix
-_STAND_IN = 1e-10  # for a diagonal entry that is zero
+_STAND_IN = 1e-8  # for a zero on the diagonal: it changes the matrix about as much as its growth adds rounding error
 _DAMPING = 1e-7
+_NEARLY_SYMMETRIC = 1.2  # the entries of A + Aᵀ for each of A
 
 
 class Kind(Enum):
@@ -22,18 +23,22 @@ class Kind(Enum):
     def threshold(self) -> float:
         return 0.1 if self is Kind.PIVOTED else 0.0
 
+    def matrix_to_factor(self, matrix: HostMatrix) -> HostMatrix:
+        if self is Kind.DAMPED:
+            return augmented(matrix)
+        return _with_full_diagonal(matrix) if self is Kind.DIAGONAL else matrix
 
-def matrix_to_factor(kind: Kind, matrix: HostMatrix) -> HostMatrix:
-    return augmented(matrix) if kind is Kind.DAMPED else with_full_diagonal(matrix) if kind is Kind.DIAGONAL else matrix
 
-
-def suits_own_diagonal(matrix: HostMatrix, graph: HostMatrix) -> bool:
-    """Whether it is strong, or that of a saddle point, where elimination fills the gaps and a matching adds fill."""
+def graph_if_diagonal_suits(matrix: HostMatrix) -> HostMatrix | None:
+    """A strong diagonal does. So does a saddle point's: elimination fills its gaps, and a matching would add fill."""
     weak = np.count_nonzero(abs(matrix.diagonal()) < WEAK)
-    return bool(weak == 0 or (2 * weak <= matrix.shape[0] and graph.nnz <= 1.2 * matrix.nnz))
+    if 2 * weak > matrix.shape[0]:
+        return None
+    graph = symmetric_graph(matrix)
+    return graph if weak == 0 or graph.nnz <= _NEARLY_SYMMETRIC * matrix.nnz else None
 
 
-def with_full_diagonal(matrix: HostMatrix) -> HostMatrix:
+def _with_full_diagonal(matrix: HostMatrix) -> HostMatrix:
     from scipy.sparse import diags_array
 
     diagonal = matrix.diagonal()

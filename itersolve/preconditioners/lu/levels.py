@@ -1,5 +1,7 @@
 """Renumbers a triangle by level, so that the rows which a GPU takes together seldom wait for each other."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from itersolve.backends.cpu.queue import HOST

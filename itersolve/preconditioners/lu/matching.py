@@ -4,6 +4,8 @@ With those entries on the diagonal, most matrices need no pivoting. If there is 
 whatever its values, and SuperLU must not see it: it would print, or crash.
 """
 
+from __future__ import annotations
+
 import numpy as np
 
 from itersolve.backends.cpu.queue import HOST
@@ -12,8 +14,6 @@ from itersolve.backends.primitives import Indices, Words, signed
 from itersolve.preconditioners.lu.scaling import indices_of
 from itersolve.sparse.matrix import HostMatrix
 from itersolve.support.dtypes import INT, HostArray
-
-_STEPS_PER_OCTAVE = 4  # costs are whole numbers: sums are then exact, and the many ties end searches early
 
 NONE = -1
 FAR = 1 << 60
@@ -25,7 +25,8 @@ class Matching:
 
     def __init__(self, matrix: HostMatrix) -> None:
         self._size = size = matrix.shape[0]
-        costs = np.rint(-_STEPS_PER_OCTAVE * np.log2(np.maximum(abs(matrix.data), 1e-300))).astype(INT)
+        # Rounded logarithms: their sums are exact, and the many ties end searches early.
+        costs = np.rint(-np.log2(abs(matrix.data))).astype(INT)
         self.row_of, column_of = np.full((2, size), NONE, INT)
         row_prices, column_prices = np.zeros((2, size), INT)
         self._problem = (*indices_of(matrix), costs, self.row_of, column_of, row_prices, column_prices)

@@ -7,6 +7,8 @@ An eliminated node becomes an *element*, which stands for the clique of its *mem
 *weights* add up.
 """
 
+from __future__ import annotations
+
 import numpy as np
 
 from itersolve.backends.cpu.queue import HOST

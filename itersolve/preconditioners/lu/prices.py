@@ -43,18 +43,18 @@ def first_estimate(rows: int, entries: int, is_dense: bool, is_complex: bool) ->
         return dense_estimate(rows, is_complex)
     fill = entries + rows
     factoring = sparse_estimate(rows, fill, fill**2 / max(4 * rows, 1), is_complex)
-    return Estimate(fill, factoring.seconds + ordering_seconds(rows, entries) + 5e-4 + 5e-8 * entries)
+    return Estimate(fill, factoring.seconds + ordering_seconds(rows, entries) / 2)
 
 
 def ordering_seconds(rows: int, entries: int) -> float:
     """On a mesh. Graphs with hubs take much longer."""
-    return 2e-4 + 3e-7 * rows + 3e-8 * entries
+    return 1e-3 + 4e-7 * rows + 3e-8 * entries
 
 
 def sparse_estimate(rows: int, entries: float, products: float, is_complex: bool) -> Estimate:
     """For SuperLU, the conversion and the probe. Each of the `products` is a multiplication and an addition."""
-    per_entry, per_product = (7e-8, 9e-10) if is_complex else (5e-8, 3e-10)
-    return Estimate(entries, 7e-4 + 5e-7 * rows + per_entry * entries + per_product * products)
+    per_entry, per_product = (8e-8, 1e-9) if is_complex else (6e-8, 4e-10)
+    return Estimate(entries, 1e-3 + 8e-7 * rows + per_entry * entries + per_product * products)
 
 
 def dense_estimate(rows: int, is_complex: bool) -> Estimate:

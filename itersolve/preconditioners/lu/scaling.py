@@ -1,5 +1,7 @@
 """Equilibration: rows and columns are scaled until the largest entry of each is near 1."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +13,7 @@ from itersolve.sparse.matrix import HostMatrix
 from itersolve.support.dtypes import INDEX, HostArray, widest
 
 _MOST_SWEEPS = 10  # each takes the square root of what imbalance is left
+_LARGEST_EXPONENT = 1000
 
 
 class Scaled(NamedTuple):
@@ -41,21 +44,21 @@ def equilibrated(matrix: HostMatrix) -> Scaled:
 
         starts, columns = matrix.indptr.astype(np.int32), matrix.indices.astype(np.int32)
         scaled = csr_array((matrix.data.astype(dtype), columns, starts), matrix.shape)
-        scaled.eliminate_zeros()
 
-    total, factors = np.ones((2, size)), np.ones((2, size))  # of the rows and of the columns
+    total, factors = np.zeros((2, size), np.int32), np.ones((2, size))  # of the rows and of the columns
     for sweep in range(_MOST_SWEEPS + 1):
         largest = np.zeros((2, size))
         if is_dense:
             HOST.run(scale_dense, 1, size, scaled, *factors, *largest)
         else:
             HOST.run(scale_sparse, 1, size, *indices_of(scaled), scaled.data, *factors, *largest)
-        exponents = np.frexp(largest)[1] >> 1
-        if sweep == _MOST_SWEEPS or not exponents.any():
+        exponents = -(np.frexp(largest)[1] >> 1)
+        if sweep == _MOST_SWEEPS or abs(exponents).max() <= 1 or abs(total + exponents).max() > _LARGEST_EXPONENT:
             break
-        factors = np.ldexp(1.0, -exponents)
-        total *= factors
-    return Scaled(scaled, *total)
+        factors, total = np.ldexp(1.0, exponents), total + exponents
+    if not is_dense:
+        scaled.eliminate_zeros()
+    return Scaled(scaled, *np.ldexp(1.0, total))
 
 
 @SetUpKernel

@@ -3,6 +3,8 @@
 The nodes that cut a graph in two end up as a dense block of the factors.
 """
 
+from __future__ import annotations
+
 import numpy as np
 
 from itersolve.backends.cpu.queue import HOST

@@ -1,5 +1,7 @@
 """The calls of SuperLU, and the conversion of what it returns."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
