@@ -12,7 +12,7 @@ _ASSUMED_MEMORY = 16 * 2**30  # where the system does not tell
 _SHARE_OF_MEMORY = 0.6
 _COPIES = 3  # SuperLU's own arrays, the room that they grow into, and SciPy's copy of them
 
-SECONDS_PER_VISIT = 5e-9  # of one entry of a list, by the ordering or the matching
+SECONDS_PER_VISIT = 8e-9  # of one entry of a list, by the ordering or the matching
 
 
 class Estimate(NamedTuple):

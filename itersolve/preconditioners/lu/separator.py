@@ -35,7 +35,7 @@ def rough_counts(graph: HostMatrix) -> tuple[float, float]:
     is_mesh = float(levels.max()) ** 3 >= nodes.size
     if is_mesh:  # its halves have separators of their own, and so on
         return graph.nnz + 10 * width**2, 2 * width**3
-    block = width / 4  # where all nodes are a few steps apart, a level is far from the best cut
+    block = width / 2  # where all nodes are a few steps apart, a level is far from the best cut
     return graph.nnz + block**2, block**3 / 3
 
 
