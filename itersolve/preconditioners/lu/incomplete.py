@@ -17,10 +17,12 @@ from itersolve.preconditioners.lu.usual_kernels import SPARSE_KERNELS
 from itersolve.sparse.matrix import HostMatrix
 from itersolve.support.dtypes import widest
 
-_SHIFTS = (0.0, 1e-3, 1e-2, 1e-1, 1.0)  # by which the diagonal is strengthened, until the factors are stable
+# Until the factors are stable: the share of drop_tol that is used, and the shift that strengthens the diagonal.
+_REMEDIES = ((1.0, 0.0), (0.01, 0.0), (1.0, 1e-3), (1.0, 1e-2), (1.0, 1e-1), (1.0, 1.0))
+_THRESHOLD = 0.01  # dropping can leave a pivot tiny, and pivoting cannot add fill beyond the bound
 _MOST_PROBE_RESIDUAL = 1.0
+_LEAST_DROP_TOL = 1e-30  # with 0 and a tight fill_factor, SuperLU writes outside its arrays
 _MOST_VISITS_PER_ENTRY = 100  # for the ordering. A mesh needs far fewer, and a graph with hubs is left half ordered
-_THRESHOLD = 0.01  # dropping can leave a pivot tiny, and the fill is bounded anyway
 
 
 def incomplete_factors(matrix: HostMatrix, drop_tol: float, fill_factor: float, recipe: object = None) -> Factors:
@@ -40,18 +42,19 @@ def incomplete_factors(matrix: HostMatrix, drop_tol: float, fill_factor: float, 
     best, least_left = None, np.inf
     pivots = matrix[recipe.rows, recipe.columns]
     directions = csr_array((pivots / abs(pivots), (recipe.rows, recipe.columns)), matrix.shape)
-    for shift in _SHIFTS:
+    for share, shift in _REMEDIES:
         parts = superlu.decomposed(
             matrix + shift * directions if shift else matrix,
             recipe.rows,
             recipe.columns,
             recipe.price.seconds,
             _THRESHOLD,
-            drop_tol=drop_tol,
+            drop_tol=max(share * drop_tol, _LEAST_DROP_TOL),
             fill_factor=fill_factor,
         )
         if parts is not None:
-            factors = Factors.of(f"shifted by {shift:g}" if shift else "incomplete", scaled, parts, recipe)
+            kind = f"drop_tol {share * drop_tol:g}" + f", shifted by {shift:g}" * bool(shift)
+            factors = Factors.of(kind, scaled, parts, recipe)
             if (left := probe_residual(factors, scaled)) < least_left:
                 best, least_left = factors, left
         if least_left <= _MOST_PROBE_RESIDUAL:

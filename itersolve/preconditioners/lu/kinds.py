@@ -9,6 +9,7 @@ from itersolve.sparse.matrix import HostMatrix
 
 WEAK = 0.01  # for a diagonal entry of the equilibrated matrix
 _STAND_IN = 1e-8  # for a zero on the diagonal: it changes the matrix about as much as its growth adds rounding error
+_LEAST_ADDED = 1e-200  # so that no stand-in underflows
 _DAMPING = 1e-7
 _NEARLY_SYMMETRIC = 1.2  # the entries of A + Aᵀ for each of A
 
@@ -39,13 +40,17 @@ def graph_if_diagonal_suits(matrix: HostMatrix) -> HostMatrix | None:
 
 
 def _with_full_diagonal(matrix: HostMatrix) -> HostMatrix:
+    """A diagonal entry is judged against what eliminating its neighbours would add, which no scaling can hide."""
     from scipy.sparse import diags_array
 
     diagonal = matrix.diagonal()
-    if not (is_zero := abs(diagonal) < _STAND_IN / 2).any():
+    if not ((sizes := abs(diagonal)) < _STAND_IN).any():
         return matrix
+    added = abs(matrix.multiply(matrix.T)) @ ((sizes >= WEAK) / np.maximum(sizes, WEAK))
+    stand_ins = _STAND_IN * np.where((added > _LEAST_ADDED) | (sizes > 0), added, 1)
+    stand_ins[sizes > stand_ins / 2] = 0
     # Elimination adds entries of the sign opposite to the others', which these must not cancel.
-    return matrix + diags_array(is_zero * np.copysign(_STAND_IN, -diagonal.real.sum()), format="csr")
+    return matrix + diags_array(np.copysign(stand_ins, -diagonal.real.sum()), format="csr")
 
 
 def augmented(matrix: HostMatrix) -> HostMatrix:

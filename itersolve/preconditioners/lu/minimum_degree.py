@@ -28,7 +28,7 @@ LEFT, HUBS, PIVOTS, LEAST_DEGREE, STAMP, POOL_USED, BELOW, PRODUCTS, VISITS = ra
 # Each node has a record of words, which keeps what is read together in one or two cache lines.
 WEIGHT, DEGREE, START, LENGTH, ELEMENTS, MARK, NEXT, PREVIOUS, HASH, PARENT, FOLLOWER, LAST_FOLLOWER = range(12)
 RECORD = 12
-OWN_ROWS, SUBTREE = NEXT, PREVIOUS  # an element is in no list, so it has these words to spare
+OWN_ROWS = NEXT  # an element is in no list, so it has this word to spare
 
 
 class MinimumDegree:
@@ -68,7 +68,8 @@ class MinimumDegree:
         """The nodes, first to last. Any that it has not come to are at the end, in their own order."""
         places = np.full(self._size, NONE, INT)
         placed = self._size - int(self._progress[LEFT] + self._progress[HUBS])
-        HOST.run(place_subtrees, 1, int(self._progress[PIVOTS]), placed, self._pivots, self._nodes, places)
+        count, workspace = int(self._progress[PIVOTS]), np.zeros((2, self._size), INT)
+        HOST.run(place_subtrees, 1, count, placed, self._pivots, self._nodes, *workspace, places)
         places[places == NONE] = np.arange(placed, self._size)
         order = np.empty_like(places)
         order[places] = np.arange(self._size)
@@ -266,7 +267,7 @@ def eliminate_nodes(
                 progress[LEAST_DEGREE] = min(progress[LEAST_DEGREE], degree)
                 kept += 1
         nodes[own + WEIGHT], nodes[own + DEGREE], nodes[own + START], nodes[own + LENGTH] = 0, front, low, kept - low
-        nodes[own + OWN_ROWS] = nodes[own + SUBTREE] = rows
+        nodes[own + OWN_ROWS] = rows
         pivots[progress[PIVOTS]] = pivot
         progress[PIVOTS] += 1
         progress[POOL_USED], progress[STAMP] = kept, stamp + size + 1
@@ -279,23 +280,32 @@ def eliminate_nodes(
 
 @SetUpKernel
 def place_subtrees(
-    first: int, end: int, step: int, count: int, placed: int, pivots: Words, nodes: Words, places: Words
+    first: int,
+    end: int,
+    step: int,
+    count: int,
+    placed: int,
+    pivots: Words,
+    nodes: Words,
+    subtree_rows: Words,
+    tops: Words,
+    places: Words,
 ) -> None:
     """Each element goes straight after those that it absorbed. The fill stays, and SuperLU's blocks grow."""
     for k in range(count):
-        at = pivots[k] * RECORD
-        if nodes[at + PARENT] != NONE:
-            nodes[nodes[at + PARENT] * RECORD + SUBTREE] += nodes[at + SUBTREE]
+        node, parent = pivots[k], nodes[pivots[k] * RECORD + PARENT]
+        subtree_rows[node] += nodes[node * RECORD + OWN_ROWS]
+        if parent != NONE:
+            subtree_rows[parent] += subtree_rows[node]
     for k in range(count - 1, -1, -1):
-        node = pivots[k]
-        at, parent = node * RECORD, nodes[node * RECORD + PARENT]
+        node, parent = pivots[k], nodes[pivots[k] * RECORD + PARENT]
         if parent == NONE:
             top = placed
-            placed -= nodes[at + SUBTREE]
+            placed -= subtree_rows[node]
         else:
-            top = nodes[parent * RECORD + START]
-            nodes[parent * RECORD + START] -= nodes[at + SUBTREE]
-        nodes[at + START] = place = top - nodes[at + OWN_ROWS]  # its children fill the places below
+            top = tops[parent]
+            tops[parent] -= subtree_rows[node]
+        tops[node] = place = top - nodes[node * RECORD + OWN_ROWS]  # its children fill the places below
         while node != NONE:
             places[node] = place
             node, place = nodes[node * RECORD + FOLLOWER], place + 1

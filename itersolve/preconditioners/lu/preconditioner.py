@@ -45,6 +45,9 @@ class LU(Preconditioner):
 class ILU(Preconditioner):
     """SuperLU's incomplete factorisation, as in `scipy.sparse.linalg.spilu`.
 
+    Rows are first scaled, matched and ordered as for `LU`. If the factors are unstable, it tries a hundredth of
+    `drop_tol`, and then a strengthened diagonal.
+
     Args:
         drop_tol: Entries of the factors are dropped below this size, relative to their row. From 0 up to 1.
         fill_factor: The factors have at most about this many times the entries of `A`. At least 1.

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from itersolve.preconditioners.lu.factors import Factors, Gather
+from itersolve.preconditioners.lu.factors import Factors, Gather, inverse_of
 from itersolve.preconditioners.lu.scaling import Scaled
 from itersolve.support.dtypes import HostArray
 
@@ -38,16 +38,23 @@ def _is_stable(factors: Factors, scaled: Scaled) -> bool:
 
 
 def _without_null_pivots(factors: Factors, scaled: Scaled) -> Factors:
-    """Sets to 1 the pivots that are only rounding error, if A is singular and the factors then still solve with it.
+    """Replaces the pivots that are only rounding error, if A is singular and the factors then still solve with it.
 
     Such pivots would blow up whatever part of a right-hand side is outside A's range, be it only float32's rounding.
     """
     sources, inverses = factors.into_upper
-    is_null = abs(inverses) * (100 * _EPS * inverses.size) > 1  # the errors of all rows add up in the last pivot
+    noise = 100 * _EPS * inverses.size  # the errors of all rows add up in the last pivot
+    if not (small := np.flatnonzero(abs(inverses) * noise > 1)).size:
+        return factors
+    # Only cancellation counts: a pivot may also be small because its entry was.
+    rows, columns = factors.into_lower.sources[sources[small]], inverse_of(factors.into_result.sources)[small]
+    entries = scaled.matrix[rows, columns]
+    is_null = abs(inverses[small] * entries) * noise > 1
     if not is_null.any() or not _has_null_vector(factors, scaled):
         return factors
-    kind = f"{factors.kind}, singular"
-    mended = replace(factors, kind=kind, into_upper=Gather(sources, np.where(is_null, 1, inverses)))
+    inverses = inverses.copy()
+    inverses[small[is_null]] = 1 / entries[is_null]
+    mended = replace(factors, kind=f"{factors.kind}, singular", into_upper=Gather(sources, inverses))
     return mended if _is_stable(mended, scaled) else factors
 
 

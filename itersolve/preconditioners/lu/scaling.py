@@ -14,6 +14,7 @@ from itersolve.support.dtypes import INDEX, HostArray, widest
 
 _MOST_SWEEPS = 10  # each takes the square root of what imbalance is left
 _LARGEST_EXPONENT = 1000
+_MOST_OCTAVES_APART = 10  # for a row and its column, in a matrix that is scaled as a Hermitian one is
 
 
 class Scaled(NamedTuple):
@@ -52,8 +53,14 @@ def equilibrated(matrix: HostMatrix) -> Scaled:
             HOST.run(scale_dense, 1, size, scaled, *factors, *largest)
         else:
             HOST.run(scale_sparse, 1, size, *indices_of(scaled), scaled.data, *factors, *largest)
-        exponents = -(np.frexp(largest)[1] >> 1)
-        if sweep == _MOST_SWEEPS or abs(exponents).max() <= 1 or abs(total + exponents).max() > _LARGEST_EXPONENT:
+        of_largest = np.frexp(largest)[1]
+        exponents = -(of_largest >> 1)
+        if sweep == 0 and abs(of_largest[0] - of_largest[1]).max() > _MOST_OCTAVES_APART:
+            # Ruiz's method would pass half of the equations' scales on to the unknowns, and ruin the condition.
+            exponents[0], exponents[1] = -of_largest[0].clip(-_LARGEST_EXPONENT, _LARGEST_EXPONENT), 0
+        elif abs(exponents).max() <= 1:
+            break
+        if sweep == _MOST_SWEEPS or abs(total + exponents).max() > _LARGEST_EXPONENT:
             break
         factors, total = np.ldexp(1.0, exponents), total + exponents
     if not is_dense:
