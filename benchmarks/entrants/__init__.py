@@ -57,7 +57,7 @@ def _ours(title, device, one_thread=False, **options):
 ENTRANTS = {
     "itersolve": _ours("itersolve", "cuda"),
     "itersolve-pipelined": _ours("itersolve, pipelined_cg", "cuda", method="pipelined_cg"),
-    "itersolve-auto": _ours('itersolve, method="auto"', "cuda", method="auto"),
+    "itersolve-auto": _ours("itersolve, Jacobi scaling", "cuda", method="auto", M="jacobi"),
     "warp": Entrant("NVIDIA Warp", "warp", "with_warp", True, {"device": "cuda"}),
     "jax": Entrant("JAX", "jax", "with_jax", True, {"device": "cuda"}),
     "cupy": Entrant("CuPy", "cupy", "with_cupy", True),

@@ -10,9 +10,9 @@ from gpu_tools import pool_bytes, to_device, to_host
 
 
 @contextmanager
-def prepare(case, A, b, device, method=None):
+def prepare(case, A, b, device, method=None, M=None):
     on_gpu, result = device == "cuda", None
-    options = {"method": method or case.method, "M": case.M or "auto", "rtol": RTOL, "maxiter": case.maxiter}
+    options = {"method": method or case.method, "M": case.M or M, "rtol": RTOL, "maxiter": case.maxiter}
     with itersolve.Solver(A, device=device, warn=False, **options) as solver:
         b = to_device(b) if on_gpu else b
 

@@ -1,9 +1,11 @@
 """What whole_solve.py measures. A section is a function from a `Bench` to its tables."""
 
-from sections import drift, large, long_rows, memory, multigrid, multigrid_on_cpu, small, startup
+from sections import drift, large, long_rows, memory, multigrid, multigrid_on_cpu, real, small, startup
 
 SECTIONS = {
     "families": large.whole_solves,
+    "real": real.on_a_gpu,
+    "real-cpu": real.on_the_cpu,
     "multigrid": multigrid.whole_solves,
     "multigrid-growth": multigrid.growth,
     "multigrid-cpu": multigrid_on_cpu.whole_solves,

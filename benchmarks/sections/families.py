@@ -18,8 +18,6 @@ SIZES = {
     "network": 1000,
 }
 TINY_SIZE = 4
-MAXITER = 20_000
-FAILING_MAXITER = 2000  # for convection2d, which Jacobi scaling does not solve
 
 
 def right_hand_side(rows):
@@ -32,10 +30,6 @@ class Family:
 
     problem: str
     tiny: bool
-
-    @property
-    def maxiter(self):
-        return FAILING_MAXITER if self.problem == "convection2d" else MAXITER
 
     def generate(self):
         A = getattr(gallery, self.problem)(TINY_SIZE if self.tiny else SIZES[self.problem])

@@ -5,15 +5,15 @@ from functools import partial
 import itersolve
 from cases import RTOL
 from sections.bench import Row, Table, check_result, check_solution, device_copies, host_copies, milliseconds, upload
-from sections.families import FAILING_MAXITER, MAXITER, SIZES
+from sections.families import SIZES
+from sections.real import attempts_of
 
 MILLION_ROWS = ("poisson2d", "anisotropic2d", "triangles2d", "convection2d", "network")
 
 
 def whole_solves(bench):
-    title = f"## `solve(A, b)` from CuPy data, with `maxiter` {MAXITER:,}, or {FAILING_MAXITER:,} for convection2d"
-    columns = ["problem", "rows", "method", "iterations", "status", "true residual", "ms", "solving, ms", "share"]
-    return [Table(title, columns, _family_rows(bench, SIZES, _whole_solve))]
+    columns = ["problem", "rows", "ms", "its set-up", "attempts"]
+    return [Table("## `solve(A, b)` from CuPy data", columns, _family_rows(bench, SIZES, _whole_solve))]
 
 
 def drop_in_cg(bench):
@@ -34,16 +34,13 @@ def updates(bench):
 
 def _family_rows(bench, names, measure):
     families = map(bench.family, names)
-    return [Row(family.problem, partial(measure, maxiter=family.maxiter), family) for family in families]
+    return [Row(family.problem, measure, family) for family in families]
 
 
-def _whole_solve(bench, A, b, maxiter):
-    timing = bench.time(partial(itersolve.solve, maxiter=maxiter, warn=False), device_copies(A, b))
-    result = timing.result
-    residual, solving = check_result(A, b, result, timing.scale), result.timings["solve"]
-    method = " + ".join(filter(None, [result.method, result.preconditioner]))
-    outcome = [method, f"{result.iterations:,}", result.status.name, f"{residual:.1e}"]
-    return [f"{len(b):,}", *outcome, timing.ms, milliseconds(solving), f"{solving / timing.last_seconds:.0%}"]
+def _whole_solve(bench, A, b):
+    timing = bench.time(itersolve.solve, device_copies(A, b))
+    check_solution(A, b, timing.result.x, timing.scale)
+    return [f"{len(b):,}", timing.ms, milliseconds(timing.result.timings["setup"]), attempts_of(timing.result)]
 
 
 def _both_cgs(bench, A, b):
@@ -65,9 +62,9 @@ def _host_solve(bench, A, b):
     return [solving.result.device, solving.ms, uploading.ms]
 
 
-def _update(bench, A, b, maxiter):
+def _update(bench, A, b):
     copies = device_copies(A, b)
-    with itersolve.Solver(upload(2 * A), maxiter=maxiter, warn=False) as solver:
+    with itersolve.Solver(upload(2 * A), warn=False) as solver:
         on_device = upload(b)
         solver.solve(on_device, maxiter=1)  # a solver in a time loop has its graphs already
         timing = bench.time(lambda A, _: solver.update(A), copies)

@@ -28,7 +28,9 @@ FORMS = {"canonical CSR": sparse.csr_array, "unsorted CSR": unsorted_csr, "unsor
 
 
 def peaks(bench):
-    title = "## The peak of itersolve's memory pool over `Solver(A)` and its first solve, from CuPy data, MB"
+    title = (
+        "## The peak of itersolve's memory pool over `Solver(A, M='jacobi')` and its first solve, from CuPy data, MB"
+    )
     columns = ["problem", "matrix", "held before", "peak above that", "vectors", "peak ÷ matrix", "without the vectors"]
     rows = [
         Row(f"{name}, {form}", partial(_peak, convert=convert), bench.family(name))
@@ -48,7 +50,7 @@ def _peak(bench, A, b, convert):
     if before is None:
         return ["the driver has no memory pools"]
     gpu_tools.reset_pool_peak()
-    with itersolve.Solver(device_A) as solver:
+    with itersolve.Solver(device_A, M="jacobi") as solver:
         check_solution(A, b, solver.solve(device_b).x)
         peak, vectors = gpu_tools.pool_peak_bytes() - before, explained(solver.explain())["vector_bytes"]
     sizes = [f"{size / 1e6:,.1f}" for size in (matrix, before, peak, vectors)]

@@ -12,6 +12,8 @@ from itersolve.errors import UnsuitableMode
 from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
 from itersolve.preconditioners.amg.preconditioner import MOST_ROWS_INVERTED, OwnLevelsOnly
 from itersolve.preconditioners.amg.scaling import Unsuited, is_like_a_structure
+from itersolve.preconditioners.fieldsplit.preconditioner import FieldSplit
+from itersolve.preconditioners.fieldsplit.saddle_point import is_saddle_point
 from itersolve.preconditioners.lu.application import applied
 from itersolve.preconditioners.lu.factorisation import Estimate, Factors, Limits, factorisations, first_estimate
 from itersolve.preconditioners.lu.preconditioner import LU
@@ -79,7 +81,8 @@ def offers_for(first: FallbackChain, precision: Precision) -> list[Offer]:
         else:
             yield Rung(chain, price)
 
-    return [Offer(name, partial(steps, A, rung)) for name, steps in (("amg", _multigrid), ("lu", _factors))]
+    kinds = {"amg": _multigrid, "fieldsplit": _field_split, "lu": _factors}
+    return [Offer(name, partial(steps, A, rung)) for name, steps in kinds.items()]
 
 
 SetUp = Callable[[Preconditioner, Price], Steps]
@@ -94,6 +97,14 @@ def _multigrid(A: MatrixOperator, rung: SetUp) -> Steps:
     if is_like_a_structure(A.matrix):
         yield (price := prices.of_multigrid(A, prices.ON_A_STRUCTURE))
     yield from rung(OwnLevelsOnly(), price)
+
+
+def _field_split(A: MatrixOperator, rung: SetUp) -> Steps:
+    if A.rows <= MOST_ROWS_INVERTED or A.matrix.pattern.is_dense or A.has_positive_diagonal:
+        return
+    yield (price := prices.of_multigrid(A, prices.IN_A_SPLIT if A.hermitian else prices.IN_A_SPLIT_WITH_FLOW))
+    if is_saddle_point(A):
+        yield from rung(FieldSplit(preconditioners=(OwnLevelsOnly(), None)), price)
 
 
 def _factors(A: MatrixOperator, rung: SetUp) -> Steps:

@@ -10,7 +10,7 @@ from itersolve.solving.escalation import Price
 from itersolve.sparse.formats.long_rows import SplitMatrix
 
 # The iterations that multigrid takes on diffusion, on a structure whose modes it is not told, and in a field split.
-ON_DIFFUSION, ON_A_STRUCTURE, IN_A_SPLIT = 18, 200, 100
+ON_DIFFUSION, ON_A_STRUCTURE, IN_A_SPLIT, IN_A_SPLIT_WITH_FLOW = 18, 300, 120, 300
 _WITHOUT_SYMMETRY, _WITH_HUBS = 2.5, 3.0  # times the usual work
 _SOLVES_WITH_FACTORS = 2
 

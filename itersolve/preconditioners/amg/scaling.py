@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.lanes import own_entries, sum_of_lanes
-from itersolve.backends.primitives import Indices, Values, Words, atomic_add, signed, sqrt
+from itersolve.backends.primitives import Indices, Values, Words, atomic_add, bits_of, from_bits, signed, sqrt
 from itersolve.gpu.memory import Array
 from itersolve.preconditioners.amg.strength import phase_of_diagonal
 from itersolve.sparse.block_matrix import BlockMatrix, block_row, in_blocks
@@ -20,7 +20,9 @@ from itersolve.sparse.search import row_of
 from itersolve.support.dtypes import widest
 
 DEFICIT = 16  # a row is out of balance if its sum is below minus one part in so many of its diagonal
-PUSH = 4  # it is pushed if its other entries of the diagonal's sign come to over one part in so many
+# It is pushed if its other entries of the diagonal's sign come to over the first share of that. Stretched and
+# higher-order elements stay below the second, and solids and shells do not.
+PUSH, HARD_PUSH = 0.25, 0.6
 FEW = 0.1  # of the rows
 MOST_LEFT = 0.75  # of the deficits, after sweeps that have been of use
 SWEEPS = 16
@@ -58,9 +60,9 @@ def balancing(A: BlockMatrix, adjoint: BlockMatrix | None) -> Scaling | None:
 
 
 def is_like_a_structure(matrix: SparseMatrix) -> bool:
-    """Then no positive vector is near null, and multigrid is slow unless it is told the modes."""
+    """Then one near null vector is not enough, and multigrid is slow unless it is told the modes."""
     A = in_blocks(matrix, 1).astype(widest(matrix.dtype))
-    return _balance(A, None).deficits > FEW * A.rows and _balance(A, _guess(A, ROOT_OF_DIAGONAL)).pushed > FEW * A.rows
+    return _balance(A, _guess(A, ROOT_OF_DIAGONAL), HARD_PUSH).pushed > 2 * FEW * A.rows
 
 
 def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
@@ -95,10 +97,10 @@ def _guess(A: BlockMatrix, kind: int) -> Array:
     return vector
 
 
-def _balance(A: BlockMatrix, vector: Array | None) -> _Balance:
+def _balance(A: BlockMatrix, vector: Array | None, push: float = PUSH) -> _Balance:
     """With no vector, of the constants."""
     counts, given = A.queue.report(2), (0, A.values) if vector is None else (1, vector)
-    A.queue.run(weigh_rows, A.rows, *A.parts, *given, counts, work=A.pattern.row_work)
+    A.queue.run(weigh_rows, A.rows, *A.parts, *given, bits_of(push), counts, work=A.pattern.row_work)
     return _Balance(*A.queue.read(counts).tolist())
 
 
@@ -114,6 +116,7 @@ def weigh_rows(
     values: Values,
     has_vector: int,
     vector: Values,
+    least_push: int,
     counts: Words,
 ) -> None:
     deficits, pushed = 0, 0
@@ -126,7 +129,7 @@ def weigh_rows(
         total, push = sum_of_lanes(total, lanes), sum_of_lanes(push, lanes)
         if diagonal and lane == 0:
             own = diagonal * (vector[row].real if has_vector else 1.0)
-            deficits, pushed = deficits + (-DEFICIT * total > own), pushed + (PUSH * push > own)
+            deficits, pushed = deficits + (-DEFICIT * total > own), pushed + (push > from_bits(least_push) * own)
     if deficits:
         atomic_add(counts, 0, deficits)
     if pushed and has_vector:
