@@ -7,13 +7,17 @@ import scipy.sparse as sp
 import itersolve
 from itersolve import gallery
 from itersolve.backends.cpu.queue import HOST
+from itersolve.compiler.nodes import Kind
+from itersolve.compiler.state import Program, Variables
+from itersolve.gpu.kernels import kernel_code
 from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.preconditioners.lu import analysis, incomplete, preconditioner, prices
 from itersolve.preconditioners.lu.minimum_degree import MinimumDegree
 from itersolve.preconditioners.lu.preconditioner import ILU, LU
+from tests.backends.test_cubins import stage_source
 from tests.devices import slow_but_for, wide
 from tests.judge import attempt, check, line, random_vector, solved
-from tests.plans import imported
+from tests.plans import imported, plan_and_bindings
 from tests.preconditioners.test_lu_factorisation import (
     csr,
     neumann,
@@ -57,9 +61,10 @@ def test_real_factors_take_a_complex_right_hand_side(where):
     assert solved(A, A @ random_vector(A.shape[0], complex), M=LU(), method="gmres", device=where).iterations == 1
 
 
-@pytest.mark.parametrize("dense_rows", slow_but_for([0, 700], 0))
+@wide
+@pytest.mark.parametrize("dense_rows", slow_but_for([0, 300], 0))
 def test_cg_takes_lu_with_thousands_of_levels(where, dense_rows):
-    A = line(dense_rows, 2.5).toarray() if dense_rows else line(20_000, 2.5)
+    A = line(dense_rows, 2.5).toarray() if dense_rows else line(30_000 if where == "cuda" else 3000, 2.5)
     assert solved(A, random_vector(A.shape[0]), M=LU(), method="cg", device=where).iterations == 1
 
 
@@ -200,3 +205,19 @@ def test_ilu_with_no_tolerance_and_no_room_leaves_the_heap_intact():
         A = random_matrix(24, 0.33, seed)
         A.data = np.sign(A.data - 0.3)
         assert incomplete.incomplete_factors(csr(A + sp.eye_array(24) / 2), 0, 1).entries < 2 * A.nnz
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_the_stages_of_dense_factors_compile_for_a_gpu(cubin, dtype):
+    M = set_up(LU(), unsymmetric(3, dtype).toarray(), dtype)
+
+    def body(state):
+        c = Variables(state)
+        c.x = M @ c.x
+
+    kinds = {"x": Kind(np.dtype(dtype), M.into_lower.columns)}
+    plan, bindings = plan_and_bindings(Program(np.dtype(dtype), {"body": body}, kinds, ("x",)))
+    assert sum(stage.is_in_order for stage in plan.stages) == 2
+    for stage in plan.stages:
+        assert cubin(kernel_code(stage_source(plan, stage, bindings), (9, 0))).startswith(b"\x7fELF")
