@@ -9,6 +9,8 @@ CPUS = ["cpu uncompiled", pytest.param("cpu", marks=pytest.mark.slow)]
 # For tests of small systems that need many different kernels: on the CPU, only `-m slow` compiles them.
 wide = pytest.mark.parametrize("where", [*CPUS, *GPUS], indirect=True)
 wide_on_the_cpu = pytest.mark.parametrize("where", CPUS, indirect=True)
+# For those whose point does not lie in the machine code.
+never_compiled = pytest.mark.parametrize("where", [CPUS[0], *GPUS], indirect=True)
 
 
 def slow_but_for(cases, *quick):

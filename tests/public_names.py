@@ -15,6 +15,7 @@ import itersolve
 from itersolve.cli.commands import app
 from itersolve.loops import instance, outcome
 from itersolve.methods import Method
+from itersolve.preconditioners import Preconditioner
 from itersolve.solving import comparison, machine
 from itersolve.support import handles, profiles
 
@@ -63,10 +64,19 @@ def describe(name, thing, is_made_by_users=True):
     members = {member: value for member, value in inspect.getmembers(thing) if is_public(member)}
     if is_method := issubclass(thing, Method) and thing is not Method:
         members = {member: value for member, value in members.items() if not hasattr(Method, member)}
+    if issubclass(thing, Preconditioner) and thing is not Preconditioner:
+        members = {member: value for member, value in members.items() if not hasattr(Preconditioner, member)}
     methods = [f"    .{member}{signature(value)}" for member, value in members.items() if inspect.isroutine(value)]
     values = [*filter(is_public, attributes(thing)), *(m for m, v in members.items() if not inspect.isroutine(v))]
     fields = [f"    {' '.join(f'.{value}' for value in dict.fromkeys(values))}"] * bool(values)
-    is_made_by_users &= name not in ("Result", "BatchResult", "MethodState", "Method")
+    is_made_by_users &= name not in (
+        "Result",
+        "BatchResult",
+        "MethodState",
+        "Method",
+        "Preconditioner",
+        "PreconditionerState",
+    )
     return [name + (signature(thing) if is_made_by_users else "") + ": a Method" * is_method, *fields, *methods]
 
 

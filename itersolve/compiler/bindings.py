@@ -11,7 +11,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields
 from functools import cache
-from typing import Annotated, Any, NamedTuple, TypeVar, cast
+from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -62,6 +62,7 @@ class Component:
     """A dataclass that can be traced. A field that is no leaf, tuple or component is part of the signature."""
 
     number: int  # only in an outline
+    is_users_code: ClassVar[bool] = False  # it may read anything, so its signature does not tell what it traces to
 
 
 # A field that an outline lacks, so that neither a plan nor its source can depend on it.
@@ -93,6 +94,7 @@ class Bindings:
 
     def __init__(self, root: Component | None = None) -> None:
         self.values: list[Any] = []
+        self.has_users_code = False
         self._numbers: dict[int, int] = {}  # by identity, so that a plan knows what is shared
         self._signature: list[object] = []
         self._outlines: dict[int, Any] = {}
@@ -150,6 +152,7 @@ class Bindings:
         self.values.append(value)
         signature.append((value.dtype, not value.shape) if role == _ARRAY else kind)
         if role == _COMPONENT:
+            self.has_users_code |= value.is_users_code
             self._parts[number] = [self._walk(getattr(value, name)) for name in _traced_fields(kind)]
         return number
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -106,6 +107,7 @@ class Tape:
     def __init__(self, bindings: Bindings) -> None:
         self.bindings = bindings
         self._nodes: dict[Hashable, Node] = {}
+        self._spaces_of_arrays: Mapping[int, Space] = {}
 
     def node(self, op: str, args: tuple[Node, ...], kind: Kind, detail: object = None) -> Node:
         """A node keeps only outlines, whatever it is given."""
@@ -123,6 +125,18 @@ class Tape:
 
     def outline(self, space: Space | None) -> Space | None:
         return space and self.bindings.outline(space)
+
+    @contextmanager
+    def arrays_in(self, spaces: Mapping[int, Space]) -> Iterator[None]:
+        """Says, by length, which spaces bare arrays belong to meanwhile. Another may have the same size by chance."""
+        outer, self._spaces_of_arrays = self._spaces_of_arrays, spaces
+        try:
+            yield
+        finally:
+            self._spaces_of_arrays = outer
+
+    def space_of_size(self, size: int) -> Space:
+        return self._spaces_of_arrays.get(size) or self.bindings.space_of_size(size)
 
     def describe(self, space: Space | None) -> str:
         return "a scalar" if space is None else f"a vector of length {self.bindings.length(self.outline(space))}"

@@ -26,7 +26,7 @@ class Traceable(Component, ABC):
 
 def planned(root: Traceable) -> tuple[Plan, Bindings]:
     bindings = Bindings(root)
-    if root.runs_users_code:
+    if root.runs_users_code or bindings.has_users_code:
         traced = trace_with_aliases(root.program(), bindings)
         return plans.get((bindings.signature, traced.signature), lambda: make_plan(traced)), bindings
 

@@ -32,7 +32,7 @@ def lift(tape: Tape, value: Operand) -> Node:
         assert value.dtype is not None
         return tape.node("operand", (), Kind(widest(value.dtype)), value)
     if isinstance(value, np.ndarray) and value.ndim <= 1 and value.dtype.name in _OPERAND_TYPES:
-        kind = Kind(value.dtype, tape.bindings.space_of_size(len(value))) if value.ndim else Kind(widest(value.dtype))
+        kind = Kind(value.dtype, tape.space_of_size(len(value))) if value.ndim else Kind(widest(value.dtype))
         return tape.node("operand", (), kind, value)
     if isinstance(value, bool | int | float | complex | np.number | np.bool_):
         dtype = widest(np.asarray(value).dtype)

@@ -27,8 +27,12 @@ PRECONDITIONERS: dict[str, Callable[[], Preconditioner]] = {
 
 def checked_preconditioner(M: object, automatic: bool) -> Preconditioner | None:
     """`automatic` says whether "auto" means Jacobi scaling."""
-    if M is None or isinstance(M, Preconditioner):
-        return M
+    if M is None:
+        return None
+    if isinstance(M, Preconditioner):
+        from itersolve.preconditioners.users import UsersPreconditioner  # whose parts come through this module
+
+        return M if M._is_built_in() else UsersPreconditioner(M)
     if hasattr(type(M), "_own_preconditioner"):  # a Method, whose class is in the layer above this one
         raise TypeError(f"M is the method {type(M).__name__}: preconditioners are in itersolve.preconditioners")
     if not isinstance(M, str | type):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from itersolve.compiler.bindings import Component, Untraced
 from itersolve.compiler.constant import Constant
@@ -14,6 +14,9 @@ from itersolve.operators.given import Given
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Projection
 from itersolve.support.dtypes import DType
+
+if TYPE_CHECKING:
+    from itersolve.preconditioners.state import PreconditionerState
 
 
 class SetUpPreconditioner(Component, ABC):
@@ -72,10 +75,39 @@ class Projected(SetUpPreconditioner):
         return self.inner.is_costly
 
 
-class Preconditioner(ABC):
+class Preconditioner:
+    """An approximate inverse of `A`. For one of your own, write `apply`, and usually `setup`.
+
+    Keep what depends on the matrix on `s`, not on `self`: one object may serve several matrices at once.
+    """
+
+    definite: ClassVar[bool] = False
+    """Promises that your `apply` is one fixed Hermitian positive definite map. Without it, `auto` takes FGMRES."""
+
     # Whether it can be set up from any values, or a batch of them, with no decision on the host.
     _takes_any_values: ClassVar[bool] = False
     _is_nearly_exact: ClassVar[bool] = False  # a factorisation, with which a few iterations should do
+
+    def __init_subclass__(cls, **options: object) -> None:
+        super().__init_subclass__(**options)
+        if cls._is_built_in() and (cls.apply is not Preconditioner.apply or cls.setup is not Preconditioner.setup):
+            raise TypeError(
+                f"{cls.__name__} extends a built-in preconditioner, which would never call its setup() or apply(): "
+                "derive it from Preconditioner, and get the other from s.preconditioner()"
+            )
+
+    def setup(self, s: PreconditionerState) -> None:
+        """Runs on the host, and again at each `update`. It leaves on `s` whatever `apply` needs."""
+
+    def apply(self, s: PreconditionerState, r: Value) -> Value:
+        """Returns an approximate solution of `A z = r`. It is traced, like a method's `step`, not called each time."""
+        raise TypeError(f"{type(self).__name__} has no apply(): inside your own, use s.preconditioner(it) @ r")
+
+    # The rest is how the library's own work. A user's is wrapped in one of them.
+
+    @classmethod
+    def _is_built_in(cls) -> bool:
+        return cls._set_up is not Preconditioner._set_up
 
     @property
     def _name(self) -> str:
@@ -91,9 +123,9 @@ class Preconditioner(ABC):
         """Whether it may be other than one fixed linear map, so that it needs a flexible method."""
         return False
 
-    @abstractmethod
     def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         """Does the work that depends on the matrix, for vectors of the given type."""
+        raise NotImplementedError
 
     def _refreshed(self, old: SetUpPreconditioner, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         """For a matrix that has changed. It may reuse parts of the old one, which stays as it is."""

@@ -12,7 +12,7 @@ from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.preconditioners import AMG, FieldSplit
 from itersolve.preconditioners.fieldsplit.saddle_point import is_saddle_point
 from itersolve.sparse.matrix import SparseMatrix
-from tests.devices import slow_but_for, wide
+from tests.devices import never_compiled, slow_but_for
 from tests.judge import check, line, norm, random_vector, solved, true_residual
 from tests.matrices import on_device
 from tests.solving.test_stays_on_device import BYTES_FOR_BLOCKS, Traffic
@@ -74,7 +74,7 @@ def test_it_inverts_the_block_matrix_that_is_documented(dtype, storage, trailing
     assert norm(z[order] - expected) <= 1e3 * np.finfo(dtype).eps * norm(expected)
 
 
-@wide
+@never_compiled
 @pytest.mark.parametrize(("method", "iterations"), [("auto", 3), ("gmres", 2)])
 def test_exact_parts_leave_three_eigenvalues_or_one_whatever_the_signs(where, method, iterations):
     A, fields, (leading, upper, lower, _) = shuffled_system("float64")
@@ -97,14 +97,15 @@ def test_stokes_needs_no_help_on_any_mesh_and_repeats(where, method):
     np.testing.assert_array_equal(solved(A, b, method=method, M="fieldsplit", device=where).x, result.x)
 
 
+@never_compiled
 def test_interleaved_unknowns_and_a_free_pressure(where):
-    A = stokes(24, pinned=False)
+    A = stokes(7, pinned=False)
     is_pressure, order = A.diagonal() == 0, np.random.default_rng(0).permutation(A.shape[0])
     A, constant = A[order][:, order], 1.0 * is_pressure[order]
     b = A @ random_vector(A.shape[0])
-    assert solved(A, b, M="fieldsplit", device=where).iterations <= 70
+    assert solved(A, b, M="fieldsplit", device=where).iterations <= 25
     result = itersolve.solve(A, b + constant, M="fieldsplit", nullspace=constant, device=where)
-    assert result.converged and result.iterations <= 70
+    assert result.converged and result.iterations <= 25
     assert true_residual(A, b, result.x) <= 1e-7 * norm(b)
 
 
@@ -130,7 +131,7 @@ def test_a_refresh_keeps_the_engine_and_follows_the_values(where):
         assert result.converged and result.iterations <= 1.3 * fresh
 
 
-@wide
+@never_compiled
 def test_an_update_may_change_the_pattern_the_sign_and_the_symmetry(where):
     A, fields, _ = shuffled_system("float64")
     others = shuffled_system("float64", 0.1)[0], -A, shuffled_system("float64", 0.1, hermitian=False)[0]
@@ -141,7 +142,7 @@ def test_an_update_may_change_the_pattern_the_sign_and_the_symmetry(where):
             np.testing.assert_array_equal(solver.solve(b).x, solved(other, b, M=M, device=where).x)
 
 
-@wide
+@never_compiled
 def test_fields_that_do_not_couple_and_one_split_inside_another(where):
     A = sp.block_diag([stokes(3), line(5)], format="csr")
     M = FieldSplit((range(20), range(20, 25)), ("fieldsplit", "auto"), kind="triangular")
@@ -160,6 +161,17 @@ def test_a_matrix_on_the_device_stays_there(card, to_device, monkeypatch, finds_
         crossed.append(traffic.total)
         assert true_residual(A, b, result.x.copy_to_host()) <= 0.05 * norm(b)
     assert 0 < crossed[1] <= crossed[0] + BYTES_FOR_BLOCKS * card
+
+
+@pytest.mark.parametrize("mode", slow_but_for(["persistent", "explicit"], "persistent"))
+def test_an_update_on_a_gpu_gives_what_the_cpu_does(cooperative, uncompiled, mode):
+    A, b = stokes(3), random_vector(20)
+    options = {"method": "fgmres", "M": FieldSplit(None, ("jacobi", None)), "maxiter": 3, "warn": False}
+    with itersolve.Solver(A, device="cuda", mode=mode, **options) as solver:
+        engine = solver._chain.latest.engine
+        solver.update(values=(A := -stokes(3, viscosity=5.0)).data)
+        np.testing.assert_allclose(solver.solve(b).x, itersolve.solve(A, b, device="cpu", **options).x, rtol=1e-10)
+        assert solver._chain.latest.engine is engine or mode == "persistent"
 
 
 def with_diagonal(A, *entries):

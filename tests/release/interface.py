@@ -21,7 +21,7 @@ MODULES = {
     for path in ("itersolve", *(f"itersolve.{name}" for name in _SUBMODULES), "itersolve.cli")
 }
 # Only the library makes these, so their constructors are private.
-NOT_MADE_BY_USERS = ("Result", "BatchResult", "MethodState", "Method")
+NOT_MADE_BY_USERS = ("Result", "BatchResult", "MethodState", "Method", "PreconditionerState")
 PROTOCOLS = ("__enter__", "__exit__", "__iter__", "__len__", "__getitem__", "__bool__", "_repr_html_")
 
 SYSTEM = ["poisson2d:3", "--device", "cpu", "--method", "jacobi"]

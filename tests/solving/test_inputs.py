@@ -45,7 +45,7 @@ def changed(array, index, value):
         ({"x0": changed(B, 0, -np.inf)}, ValueError, r"x0\[0\] is infinite"),
         ({"method": "qmr"}, ValueError, "unknown method 'qmr'.*'jacobi'.*'cg'.*'bicgstab'"),
         ({"method": methods.CG}, TypeError, "method must be"),
-        ({"M": "ilu"}, ValueError, "unknown M 'ilu'.*'jacobi'"),
+        ({"M": "icc"}, ValueError, "unknown M 'icc'.*'jacobi'"),
         ({"A": changed(A, (3, 3), 0), "method": "jacobi"}, ValueError, "diagonal.*zero.*row 3"),
         ({"A": changed(A, (3, 3), 0), "method": "cg", "M": "jacobi"}, ValueError, "diagonal.*zero.*row 3"),
         ({"M": np.eye(5)}, ValueError, r"M has shape \(5, 5\), but A has shape \(6, 6\)"),
