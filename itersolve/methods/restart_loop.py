@@ -112,9 +112,9 @@ class RestartLoop(Traceable):
         return float(np.finfo(self.dtype).eps)
 
     def program(self) -> Program:
-        """Its inputs start as zero, apart from b, solution, rtol, atol, aim, maxiter and pause_at."""
+        """Its inputs start as zero, apart from b, solution, rtol, atol, aim, overshoot, maxiter and pause_at."""
         for_the_host = "residual first_norm tolerance inconsistency first_gap gap lowest " + " ".join(Accuracy._fields)
-        reals = "rtol atol aim best_norm best_gap best_scaled mark scale goal estimate sensitivity x_norm"
+        reals = "rtol atol aim overshoot best_norm best_gap best_scaled mark scale goal estimate sensitivity x_norm"
         kinds = {
             Kind(self.dtype, self.A.rows): "b solution best",
             Kind(REAL): f"{for_the_host} {reals}",
@@ -147,7 +147,7 @@ class RestartLoop(Traceable):
         c.status = self._verdict(c, b_norm, first)
         self._choose_answer(c, r_norm, b_norm, first)
         c.scale = self._scale(c, r_norm)
-        c.goal = maximum(where(misled, MARGIN, 1.0) * c.tolerance / c.gap, self.eps)
+        c.goal = maximum(where(misled, MARGIN, 1.0) * c.tolerance / c.gap / (1 + c.overshoot), self.eps)
         self._method_state(state, "check").r = (
             self.projection.removed_from(r) if self.projection and self.projects_b else r
         )

@@ -128,7 +128,7 @@ class Batch:
         words = np.zeros(plan.words, np.int64)
         maxiter = request.limits["maxiter"]
         allowed = min(maxiter, first_rungs_patience(maxiter)) if self._ladder.escalates else maxiter
-        for name, value in (request.limits | {"maxiter": allowed, "pause_at": NEVER, "aim": 1.0}).items():
+        for name, value in (request.limits | {"maxiter": allowed, "pause_at": NEVER}).items():
             words.view(plan.scalars[name].dtype)[plan.scalars[name].word] = value
         words[PHASE_WORD] = plan.phase("check")
         with queue.gpu.context, ExitStack() as held:

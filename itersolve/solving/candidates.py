@@ -24,6 +24,7 @@ METHODS: dict[str, Callable[[], Method]] = {
     "fgmres": methods.FGMRES,
 }
 _RESTART_WITH_FACTORS = 20
+_OVERSHOOT_WITH_FACTORS = 1e4  # one more step is cheap beside them, and brings x close to a direct solver's
 _FAULTS = (Status.DIVERGED, Status.BREAKDOWN, Status.NON_FINITE)
 
 
@@ -34,6 +35,7 @@ class Candidate:
     preconditioner_name: str | None  # as the caller knows it
     gives_way_after: tuple[Status, ...] = ()  # the next candidate goes on from there
     is_weighted: bool = False  # it runs in the loop that solves small rows as well as large ones
+    overshoot: float = 0.0  # each cycle aims so many times below what is needed
 
     def can_use_that_of(self, other: "Candidate") -> bool:
         """Whether the preconditioner that was set up for another suits this one's method."""
@@ -61,9 +63,11 @@ def choose(A: LinearOperator, method: Method | None, M: Preconditioner | None) -
     """What to try, in order."""
     if method is not None:
         return [_candidate(A, method, M)]
-    if M is not None and (M._is_nearly_exact or M._varies):
-        flexible = methods.FGMRES(_RESTART_WITH_FACTORS) if M._is_nearly_exact else methods.FGMRES()
-        return [replace(_candidate(A, flexible, M), is_weighted=M._is_nearly_exact and A.has_entries)]
+    if M is not None and M._is_nearly_exact:
+        with_factors = _candidate(A, methods.FGMRES(_RESTART_WITH_FACTORS), M)
+        return [replace(with_factors, is_weighted=True, overshoot=_OVERSHOOT_WITH_FACTORS)]
+    if M is not None and M._varies:
+        return [_candidate(A, methods.FGMRES(), M)]
     if not A.hermitian or (M is not None and (isinstance(M._as_definite(A), str) or M._proves_not_hermitian)):
         return _for_any_matrix(A, M)
     last_resort = _candidate(A, methods.GMRES(), M)

@@ -91,7 +91,8 @@ class CompiledSolve:
         engine, look_at = self.engine, NEVER if request.overseer is None else request.overseer.begin(self._step_work)
         with engine.active():
             engine.follow([v for v in (request.b, request.x0, request.x) if v is not None], request.stream)
-            engine.reset(request.limits | {"pause_at": _next_pause(request, 0, look_at), "aim": request.aim or 1.0})
+            goals = {"aim": request.aim or 1.0, "overshoot": self.candidate.overshoot}
+            engine.reset(request.limits | goals | {"pause_at": _next_pause(request, 0, look_at)})
             engine.start("check", request.stopwatch, {"b": request.b, "solution": request.x0})
         return lambda: self._complete(request, cancellation, look_at)
 
