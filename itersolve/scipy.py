@@ -157,7 +157,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     if permc_spec is not None:
         check_name("permc_spec", permc_spec.upper(), ("NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD"))
     if is_sparse := hasattr(b, "toarray"):
-        b, sparse_kind = b.toarray(), type(b if b.format in ("csr", "csc") else b.tocsc())
+        b, sparse_kind = b.toarray(), type(A if getattr(A, "format", None) in ("csr", "csc") else b.tocsc())
     b = b if hasattr(b, "shape") else np.asarray(b)
     has_columns = len(b.shape) == 2 and b.shape[1] != 1
     first = b if not has_columns else b[:, 0] if b.shape[1] else np.zeros(b.shape[0], b.dtype)

@@ -21,6 +21,7 @@ from itersolve.support import handles, profiles
 
 MODULES = (itersolve, itersolve.methods, itersolve.preconditioners, itersolve.scipy, itersolve.gallery)
 RETURNED = (
+    itersolve.result.Attempt,
     handles.Handle,
     outcome.Outcome,
     instance.Instance,

@@ -2,14 +2,15 @@ import inspect
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 import scipy.sparse.linalg as spla
 
-from itersolve import gallery
+from itersolve import ConvergenceWarning, gallery
 from itersolve import scipy as ours
 
 A = gallery.poisson2d(8)
 B = np.random.default_rng(0).standard_normal(64)
-each_function = pytest.mark.parametrize("name", ours.__all__)
+each_function = pytest.mark.parametrize("name", ["bicgstab", "cg", "gmres", "minres"])
 
 
 def relative_residual(matrix, x):
@@ -119,3 +120,20 @@ def test_a_device_column_gives_a_flat_device_solution(name):
 def test_a_and_b_alone_decide_the_precision():
     x, info = ours.cg(A.astype(np.float32), B.astype(np.float32), np.ones(64), M=spla.aslinearoperator(np.eye(64)))
     assert (x.dtype, info) == (np.float32, 0)
+
+
+@pytest.mark.parametrize("form", [np.ravel, np.asarray, sp.csc_array, sp.csc_matrix], ids=lambda form: form.__name__)
+@pytest.mark.parametrize("columns", [1, 3])
+def test_spsolve_answers_as_scipys_does(uncompiled, form, columns):
+    A = sp.csc_array(sp.eye_array(40, k=2) + sp.eye_array(40, k=-38) + 0.4 * sp.eye_array(40, k=3))
+    b = form(np.random.default_rng(0).random((40, 1 if form is np.ravel else columns)))
+    x, expected = ours.spsolve(A, b, "COLAMD"), spla.spsolve(A, b)
+    assert (type(x), x.shape) == (type(expected), expected.shape)
+    assert abs(x - expected).max() < 1e-11
+
+
+def test_spsolve_keeps_single_precision_and_warns_on_failure(uncompiled):
+    A = gallery.poisson2d(5, dtype=np.float32)
+    assert ours.spsolve(A, np.ones(25, np.float32)).dtype == np.float32
+    with pytest.warns(ConvergenceWarning):
+        assert np.isfinite(ours.spsolve(sp.csr_array(np.ones((2, 2))), [1.0, 2.0])).all()

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import _isolve
 
 import itersolve.scipy
 
-OURS = {name: getattr(itersolve.scipy, name) for name in itersolve.scipy.__all__}
+OURS = {name: getattr(itersolve.scipy, name) for name in ("bicgstab", "cg", "gmres", "minres")}
 
 # A pattern for the names of the tests that must fail, and why. docs/scipy.md lists the same differences.
 DIFFERENCES = {

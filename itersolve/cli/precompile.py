@@ -36,6 +36,9 @@ class Case:
             for sample in samples.other_samples(self.pattern, self.dtype):
                 with suppress(ValueError):  # a preconditioner that refuses such a matrix needs no kernels for it
                     self._solve(sample)
+        if (self.method, self.M) == ("auto", "auto"):
+            for sample in samples.samples_of_rungs(self.pattern, self.dtype):
+                self._solve(sample)
         return True
 
     def run_in_worker(self) -> bool:
@@ -46,7 +49,7 @@ class Case:
         with itersolve.Solver(  # unlike `solve`, it compiles the kernels of updates too
             sample.A,
             method=self.method,
-            M=self.M,
+            M=sample.M or self.M,
             rtol=sample.rtol,
             maxiter=sample.maxiter,
             device=self.device,

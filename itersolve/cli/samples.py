@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _ROW_LENGTHS = (3, 7, 15, 31, 63, 127, 255)  # on a GPU, each doubling may double the threads that share a row
+_MOST_ROWS_FACTORED = 5000
+_IN_A_SADDLE_POINT = "scattered entries"
 
 
 class Pattern(NamedTuple):
@@ -51,6 +53,7 @@ class Sample(NamedTuple):
     A: "csr_array | NDArray[np.inexact]"
     rtol: float | None = None
     maxiter: int = 20
+    M: str | None = None  # a rung of the automatic choice, which a sample this easy would never reach
 
 
 def definite_sample(pattern: Pattern, dtype: str) -> Sample:
@@ -71,6 +74,24 @@ def other_samples(pattern: Pattern, dtype: str) -> Iterator[Sample]:
     yield Sample(_matrix(pattern, links, dominant * (-1) ** np.arange(rows), dtype))  # plainly indefinite
     # Nonsymmetric. No method reaches a tolerance of zero, so each stagnates and gives way to the next.
     yield Sample(_matrix(pattern, links - triu(links) / 2, dominant, dtype), rtol=0.0, maxiter=1000)
+
+
+def samples_of_rungs(pattern: Pattern, dtype: str) -> Iterator[Sample]:
+    """For what `M="auto"` may move on to."""
+    from scipy.sparse import block_array, eye_array, triu
+
+    links = _links(pattern)
+    rows, degrees = links.shape[0], links.sum(axis=1)
+    definite = definite_sample(pattern, dtype).A
+    yield Sample(_matrix(pattern, -links, (degrees + 1) * np.where(np.arange(rows), 1, 1e20), dtype))  # a penalty row
+    if rows <= _MOST_ROWS_FACTORED:
+        yield Sample(definite, M="lu")
+    if not pattern.is_dense:
+        yield Sample(definite, M="amg")
+        yield Sample(_matrix(pattern, triu(links) / 2 - links, np.full(rows, degrees.max()), dtype), M="amg")
+    if pattern.name.startswith(_IN_A_SADDLE_POINT) and rows <= _MOST_ROWS_FACTORED:
+        constraints = eye_array(rows // 2, rows, dtype=dtype) - eye_array(rows // 2, rows, k=1, dtype=dtype)
+        yield Sample(block_array([[definite, constraints.T], [constraints, None]], format="csr"), M="fieldsplit")
 
 
 def _links(pattern: Pattern) -> "csr_array":

@@ -33,6 +33,7 @@ class Climb:
     def __init__(self, position: Position, offers: list[Offer], maxiter: int) -> None:
         self.position, self._offers, self._allowed = position, offers, maxiter
         self.has_passed, self._maxiter = False, maxiter
+        self.seeks_least_residual = False  # there seems to be no solution
         self._chosen: tuple[Rung, float] | None = None  # at a look, with the forecast for the rung that it ends
         self._closed: set[Rung] = set()  # this solve will not go back to these
         self._spent, self._steps = 0.0, 0  # on the present rung, by the methods that have ended
@@ -52,12 +53,13 @@ class Climb:
         ahead = self._pace.iterations_ahead()
         spent, is_overdue = self._spent + steps * self._step_work, self._steps + steps >= self._patience
         standing = Standing(spent, ahead * self._step_work, ahead, self._allowed - steps, is_overdue)
-        has_failed = standing.is_hopeless and self.position.rung.price is not None
+        if self._is_only_lowering_the_residual:
+            return None if standing.is_hopeless else self._next_look(steps)
+        if has_failed := standing.is_hopeless and self.position.rung.price is not None:
+            self._note_failure(distance)
         if (rung := self._choose(standing._replace(has_failed=has_failed, has_passed=self.has_passed))) is None:
             return self._next_look(steps)
         self._chosen = rung, math.inf if standing.is_hopeless else standing.spent + standing.ahead
-        if has_failed:
-            self._closed.add(self.position.rung)
         return None
 
     def end(self, steps: int) -> None:
@@ -71,9 +73,9 @@ class Climb:
             self._move_to(*chosen)
         return chosen is not None
 
-    def recover(self) -> bool:
+    def recover(self, distance: float) -> bool:
         """After every method of the present rung has failed. False if nothing is left to try."""
-        self._closed.add(self.position.rung)
+        self._note_failure(distance)
         failure = Standing(self._spent, math.inf, math.inf, self._allowed, True, True, self.has_passed)
         if (rung := self._choose(failure)) is not None:
             self._move_to(rung, math.inf)
@@ -96,14 +98,29 @@ class Climb:
                     reasons[offer.name] = f"its set-up would take {step.set_up:,.0f} s or more"
         return reasons
 
+    def _note_failure(self, distance: float) -> None:
+        rung = self.position.rung
+        self._closed.add(rung)
+        if rung.chain.M is not None and rung.chain.M._is_nearly_exact and distance > escalation.FAR:
+            self._closed.update(left for left in self.position.left_behind if left.price is not None)
+            self.seeks_least_residual = True
+            self._offers = [offer for offer in self._offers if rung in offer.seen]
+
+    @property
+    def _is_only_lowering_the_residual(self) -> bool:
+        return self.seeks_least_residual and self.position.rung.price is None
+
     @property
     def _patience(self) -> int:
+        if self._is_only_lowering_the_residual:
+            return escalation.FEWEST_STEPS
         price = self.position.rung.price
         return escalation.first_rungs_patience(self._maxiter) if price is None else price.patience
 
     def _next_look(self, steps: int) -> int:
         account, prices = self.position.account, [*self._open_offers().values(), *self._ways_back().values()]
         work = min((escalation.work_before_a_look(price, account) for price in prices), default=math.inf)
+        work = 0.0 if self._is_only_lowering_the_residual else work
         return escalation.next_look(steps, (work - self._spent) / self._step_work, self._patience - self._steps)
 
     def _open_offers(self) -> dict[Offer, Price]:

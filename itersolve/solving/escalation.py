@@ -11,6 +11,9 @@ EARLIEST, LATEST = 0.25, 2.0
 LOOK_GROWTH = 1.4  # of the iterations, from one look at a solve to the next
 FEWEST_STEPS = 8  # before the first look: fewer tell nothing about the pace
 LEAST_PATIENCE = 500  # iterations on the first rung. A smaller maxiter is meant as a limit on the work
+# Factors have solved a trial system. If they leave so many tolerances, there is very likely no solution. Then
+# only other factors are still tried, and the first rung's method that minimises the residual.
+FAR = 1e3
 LONGEST_SET_UP = 120.0  # even when nothing else is left
 # A rung that is not strictly needed is bought for up to the larger of so many seconds and so many times the work spent.
 MODEST_SECONDS, MODEST_FACTOR = 1.0, 10.0

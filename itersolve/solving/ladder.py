@@ -60,17 +60,28 @@ class Ladder:
                 climb.use_credit()
             request = replace(request, overseer=climb)
 
-        def begin(request: Request, number: int = 0) -> Callable[[], list[SolveOutcome]]:
-            self.running = self.chain if climb is None else climb.position.rung.chain
-            return self.running.start(request, cancellation, number, not is_in_batch and request.aim is None)
+        numbers = {self.chain if climb is None else climb.position.rung.chain: number}  # where each chain goes on
 
-        finish = begin(request, number)
+        def begin(request: Request) -> Callable[[], list[SolveOutcome]]:
+            self.running = chain = self.chain if climb is None else climb.position.rung.chain
+            if request.aim is not None:
+                return chain.start(request, cancellation)
+            number = numbers.get(chain, 0)
+            while climb and climb.seeks_least_residual and not chain.candidates[number].method._minimises_residual:
+                number += 1
+            return chain.start(request, cancellation, number, may_rebuild=not is_in_batch)
+
+        finish = begin(request)
 
         def complete() -> Course:
             outcomes, rest = finish(), request
             while (left := maxiter - sum(outcome.iterations for outcome in outcomes)) > 0:
                 if (following := self._what_follows(outcomes[-1], rest, climb)) is None:
+                    if outcomes[-1].status is Status.MAX_ITERATIONS:  # a look has ended it
+                        outcomes[-1] = replace(outcomes[-1], status=Status.STAGNATED)
                     break
+                if outcomes[-1].was_ended and rest.aim is None:
+                    numbers[self.running] = self.running.candidates.index(outcomes[-1].candidate)
                 rest = replace(following, x0=request.x, limits=request.limits | {"maxiter": left})
                 outcomes += begin(rest)()
             outcomes[-1] = accuracy.with_verdict(outcomes)
@@ -93,8 +104,12 @@ class Ladder:
             return replace(request, aim=aim)
         if climb is None:
             return None
-        goes_on = climb.hand_over() or (not accuracy.is_only_rounding(self.first.A, last, request) and climb.recover())
-        return request if goes_on else None
+        if climb.hand_over():
+            return request
+        distance = last.residual / last.tolerance if last.tolerance else 0.0
+        return (
+            None if accuracy.is_only_rounding(self.first.A, last, request) or not climb.recover(distance) else request
+        )
 
     def replace_operator(self, A: LinearOperator, policy: str) -> None:
         """If the new one is refused, nothing changes."""

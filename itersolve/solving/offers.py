@@ -118,6 +118,8 @@ def _factors(A: MatrixOperator, rung: SetUp) -> Steps:
                 dearest = max(dearest, price)
             elif isinstance(offer, Factors):
                 yield from rung(_Factored(A, offer), dearest)
+                if offer.is_of_a_singular_matrix:  # these fail only where b has no solution
+                    return
                 yield dearest  # the next kind is no cheaper, and is not looked into until this much pays again
             else:
                 yield LeftOut(f"its factors would have {offer.entries:.1g} entries and take {offer.seconds:,.0f} s")

@@ -1,11 +1,13 @@
-"""How many CPUs this process may use, and how many it was asked to."""
+"""How many CPUs and how much memory this process may use, and how many CPUs it was asked to."""
 
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_ASSUMED_MEMORY = 16 * 2**30  # where the system does not tell
 
 
 def usable_cpus() -> int:
@@ -20,13 +22,26 @@ def threads_asked_for() -> int | None:
     return None
 
 
+@cache
+def total_memory() -> int:
+    """What is installed, or its control group's limit."""
+    limits = []
+    with suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for folder in _control_groups("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # as for a limit of "max"
+                limits.append(int((folder / name).read_text()))
+    return min((limit for limit in limits if limit > 0), default=_ASSUMED_MEMORY)
+
+
 def _allowed_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _quotas() -> Iterator[int]:
     """Whole CPUs, for each control group that limits this process. A thread more would get them all throttled."""
-    for folder in _control_groups():
+    for folder in _control_groups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # as for a quota of "max"
                 quota, period = (int(word) for name in names for word in (folder / name).read_text().split())
@@ -34,11 +49,11 @@ def _quotas() -> Iterator[int]:
                     yield max(1, quota // period)
 
 
-def _control_groups() -> Iterator[Path]:
+def _control_groups(controller: str) -> Iterator[Path]:
     """Its own and those above it. In a container only the top one may be visible."""
     with suppress(OSError, ValueError):
         for line in _MEMBERSHIPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
-            if not controllers or "cpu" in controllers.split(","):
+            if not controllers or controller in controllers.split(","):
                 group = Path(path.lstrip("/"))
                 yield from (_CGROUPS / controllers / folder for folder in (group, *group.parents))

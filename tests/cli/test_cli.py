@@ -7,11 +7,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import scipy.io
 
 import itersolve
 from itersolve.cli import main
 from itersolve.io import read_vector
 from itersolve.result import Result
+from tests.judge import random_vector
+from tests.solving.test_ladder import cyclic
 
 SYMMETRIC = "%%MatrixMarket matrix coordinate real symmetric\n2 2 3\n1 1 4\n2 1 1\n2 2 3\n"
 # One method throughout, so that little is compiled.
@@ -222,3 +225,12 @@ def test_a_singular_system_takes_its_nullspace(run, given):
     assert f"inconsistency   {3 / 2**0.5:.3e}" in outcome.out
     assert "would overwrite the null space" in run("solve a.mtx --nullspace null.txt --out null.txt").err
     np.testing.assert_allclose(np.load("x.npy"), [1.75, -1.75])
+
+
+def test_the_attempts_are_printed(run):
+    scipy.io.mmwrite("cyclic.mtx", cyclic(3000))
+    np.save("b.npy", random_vector(3000))
+    out = run("solve cyclic.mtx --rhs b.npy --device cpu").out
+    assert "attempts" in out and "bicgstab + jacobi (" in out and "fgmres + lu (" in out
+    last = json.loads(run("solve cyclic.mtx --rhs b.npy --device cpu --json").out)["attempts"][-1]
+    assert last == {"method": "fgmres", "preconditioner": "lu", "iterations": 1, "status": "CONVERGED"}

@@ -52,6 +52,9 @@ scattered = sparse.random_array((500, 500), density=0.02, rng=0) + 9 * sparse.ey
 matrices = gallery.poisson2d(300), gallery.poisson3d(20), gallery.convection_diffusion(50), scattered
 for A in *matrices, -gallery.poisson2d(30), gallery.poisson2d(3), gallery.diagonally_dominant(100):
     assert itersolve.solve(A, np.ones(A.shape[0])).converged
+shifted = gallery.poisson2d(40) - sparse.eye_array(1600)
+for A, M in (gallery.poisson2d(300), "amg"), (shifted, "lu"):
+    assert itersolve.solve(A, np.random.default_rng(0).random(A.shape[0])).preconditioner == M
 print(itersolve.support.cache.totals.compilations)
 """
 

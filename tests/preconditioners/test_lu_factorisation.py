@@ -241,8 +241,8 @@ def test_memory_is_capped_by_the_control_group(tmp_path, monkeypatch, no_superlu
     (tmp_path / "jobs" / "one").mkdir(parents=True)
     (tmp_path / "jobs" / "one" / "memory.max").write_text("max\n")
     (tmp_path / "jobs" / "memory.max").write_text("1000000\n")
-    monkeypatch.setattr(prices, "_MEMBERSHIPS", tmp_path / "memberships")
-    monkeypatch.setattr(prices, "_CGROUPS", tmp_path)
+    monkeypatch.setattr("itersolve.support.processors._MEMBERSHIPS", tmp_path / "memberships")
+    monkeypatch.setattr("itersolve.support.processors._CGROUPS", tmp_path)
     monkeypatch.setattr(prices, "total_memory", prices.total_memory.__wrapped__)
     assert prices.total_memory() == 1_000_000
     assert isinstance(list(factorisations(gallery.poisson3d(10), GENEROUS))[-1], PricedOut)

@@ -237,7 +237,7 @@ def test_but_not_on_a_beam_whose_residual_rises_for_hundreds_of_steps(where):
         (line(99), {"maxiter": 2}, ['method="auto"']),
         (gallery.poisson2d(30), {"maxiter": 1, "M": "amg"}, ['"amg"', 'method="auto"']),
         (line(400), {"method": methods.GMRES(100), "maxiter": 5}, ["restart=100"]),
-        (gallery.convection_diffusion(30, peclet=5), {"hermitian": True}, ['method="auto"']),
+        (gallery.convection_diffusion(30, peclet=5), {"hermitian": True, "M": "jacobi"}, ['method="auto"']),
         (line(9), {"method": "minres", "M": itersolve.Operator(lambda i, u: -u[i], 9)}, ['method="minres"']),
         (line(99), {"method": "cg", "rtol": 0, "nullspace": "constant"}, ["give its nullspace"]),
     ],

@@ -6,12 +6,14 @@ import sys
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import scipy.io
+from scipy.sparse.linalg import splu
 
 import itersolve
 from tests.devices import wide
-from tests.judge import random_vector, solved
+from tests.judge import norm, random_vector, solved
 
 
 @pytest.fixture
@@ -66,8 +68,12 @@ def test_out_under_autograd(cases_in):
 
 
 @pytest.mark.slow
-def test_multigrid_on_a_disconnected_graph(cases_in):
-    cases_in("more_cases")["disconnected_graph"](itersolve)
+@pytest.mark.parametrize(
+    "name",
+    ["disconnected_graph", "penalty_boundary", "negative_definite", "incomplete_lu_on_symmetric", "stretched_neumann"],
+)
+def test_awkward_systems(cases_in, name):
+    cases_in("more_cases")[name](itersolve)
 
 
 @pytest.mark.slow
@@ -90,3 +96,24 @@ def test_multigrid_on_hard_coefficients(module_at, name):
     pytest.importorskip("skfem")
     A, b, _ = getattr(module_at("problems/fields.py"), name)()
     assert solved(A, b, M="amg").iterations <= 35
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    ["elasticity3d", "contrast", "anisotropic", "stokes", "oseen", "convection", "helmholtz", "gaussian_process"],
+)
+def test_each_field_gets_a_right_x_with_no_options(module_at, name):
+    pytest.importorskip("skfem")
+    A, b, _ = getattr(module_at("problems/fields.py"), name)(**{"re": 500} if name == "oseen" else {})
+    b = b if b.ndim == 1 else b[:, 0]
+    exact = np.linalg.solve(A, b) if isinstance(A, np.ndarray) else splu(A.tocsc(), "MMD_ATA").solve(b)
+    assert norm(solved(A, b).x - exact) < 1e-3 * norm(exact)
+
+
+@pytest.mark.slow
+def test_a_field_split_takes_as_many_iterations_on_any_mesh(module_at):
+    pytest.importorskip("skfem")
+    systems = map(module_at("problems/fields.py").stokes, (32, 128))
+    small, large = (solved(A, b, M="fieldsplit").iterations for A, b, _ in systems)
+    assert small <= 170 and large <= min(170, 1.3 * small)

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 import itersolve
-from tests.judge import attempt, exact_residual, norm, solved
+from tests.judge import attempt, exact_residual, norm, random_vector, solved
 
 
 @pytest.fixture
@@ -40,23 +40,27 @@ def test_bicgstab(where, system, name):
     solved(*system(name), method="bicgstab", M="jacobi", device=where)
 
 
-@pytest.mark.parametrize("method", ["auto", "bicgstab", "cg"])
+@pytest.mark.parametrize("method", ["gmres", "bicgstab", "cg"])
 def test_west0479_fails_honestly(where, system, method):
     assert not attempt(*system("west0479"), method=method, device=where).converged
 
 
 @pytest.mark.slow
-def test_auto_solves_all_but_three_and_claims_nothing_falsely(where, data, system):
-    names = {path.name.removesuffix(".mtx.gz") for path in data("matrices").glob("*.mtx.gz")}
-    hard = {"west0479", "rajat01"}
-    failed = {
-        name
-        for name in names
-        if not attempt(*system(name), maxiter=3000 if name in hard else None, device=where).converged
-    }
-    assert len(names) > 20
-    # BiCGSTAB solves cryg2500 for about five in eight roundings of b, so that goes by the processor.
-    assert failed <= hard | {"cryg2500"}
+@pytest.mark.parametrize(("folder", "count"), [("matrices", 21), ("hard", 8)])
+def test_every_matrix_is_solved_with_no_options(where, data, folder, count):
+    paths = sorted(data(folder).glob("*.mtx.gz"))
+    assert len(paths) == count
+    for A in map(itersolve.read_matrix, paths):
+        for x in np.ones(A.shape[0]), random_vector(A.shape[0]):
+            solved(A, A @ x, device=where)
+
+
+def test_cg_warns_on_ex15_and_the_default_gets_it_right(where, data):
+    A = itersolve.read_matrix(data("hard/ex15.mtx.gz"))
+    x = random_vector(A.shape[0])
+    with pytest.warns(itersolve.AccuracyWarning):
+        assert itersolve.solve(A, A @ x, method="cg", M="jacobi", device=where).error_estimate > 0.1
+    assert norm(solved(A, A @ x, device=where).x - x) < 1e-3 * norm(x)
 
 
 @pytest.mark.parametrize("name", ["sherman5", "jpwh_991", "add32"])

@@ -85,6 +85,10 @@ class Factors:
         return self.lower.values.size + self.upper.values.size + self.into_upper.factors.size
 
     @property
+    def is_of_a_singular_matrix(self) -> bool:
+        return self.is_damped or self.kind.endswith("singular")
+
+    @property
     def is_damped(self) -> bool:
         return self.into_lower.sources.size > self.into_result.sources.size
 

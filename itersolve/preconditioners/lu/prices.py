@@ -1,14 +1,9 @@
 """What a factorisation costs, in entries and in nominal seconds on one core. Both come from counts, never a clock."""
 
-import os
-from collections.abc import Iterator
-from contextlib import suppress
-from functools import cache
-from pathlib import Path
 from typing import NamedTuple
 
-_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-_ASSUMED_MEMORY = 16 * 2**30  # where the system does not tell
+from itersolve.support.processors import total_memory
+
 _SHARE_OF_MEMORY = 0.6
 _COPIES = 3  # SuperLU's own arrays, the room that they grow into, and SciPy's copy of them
 
@@ -65,25 +60,3 @@ def dense_estimate(rows: int, is_complex: bool) -> Estimate:
 def entries_that_fit(is_complex: bool) -> float:
     """By all the memory rather than what is free now, so that the same solve always takes the same course."""
     return _SHARE_OF_MEMORY * total_memory() / (_COPIES * (20 if is_complex else 12))
-
-
-@cache
-def total_memory() -> int:
-    try:
-        installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, OSError, ValueError):
-        installed = 0
-    return min([installed if installed > 0 else _ASSUMED_MEMORY, *_control_group_limits()])
-
-
-def _control_group_limits() -> Iterator[int]:
-    """Of this process's group and those above it, in either version of the interface."""
-    with suppress(OSError, ValueError):
-        for line in _MEMBERSHIPS.read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if controllers and "memory" not in controllers.split(","):
-                continue
-            group, name = Path(path.lstrip("/")), "memory.limit_in_bytes" if controllers else "memory.max"
-            for folder in (group, *group.parents):
-                with suppress(OSError, ValueError):  # as for a limit of "max"
-                    yield int((_CGROUPS / controllers / folder / name).read_text())
