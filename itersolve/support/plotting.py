@@ -26,14 +26,10 @@ def draw_history(
         ax.update_datalim([(0, 1)])
     (curve,) = ax.plot(_drawable(norms), label=label, marker="." if last <= _MOST_MARKED_POINTS else None)
     ax.plot(last, _drawable(residual), "o", color=curve.get_color(), markerfacecolor="none", markersize=8)
-    for number, (first, name) in enumerate(parts):
+    for first, name in parts:
         ax.axvline(first, color=curve.get_color(), linestyle=":", linewidth=1)
-        # Each is a line lower than the last, since a part may be only a step long.
-        side, offset = ("left", 3) if first < last / 2 else ("right", -3)
-        place = {"xycoords": ax.get_xaxis_transform(), "textcoords": "offset points", "ha": side}
-        ax.annotate(
-            f"{name} →", (first, 1), (offset, -12 - 12 * number), color=curve.get_color(), size="small", **place
-        )
+        place = {"xycoords": ax.get_xaxis_transform(), "textcoords": "offset points", "rotation": 90, "va": "center"}
+        ax.annotate(name, (first, 0.55), (3, 0), color=curve.get_color(), size="small", **place)
     if 0 < tolerance < _LARGEST_DRAWN:
         ax.axhline(tolerance, color=_GREY, linestyle="--", linewidth=1, gid="tolerance")
         ax.update_datalim([(0, tolerance)])

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import aslinearoperator, spsolve
 
 import itersolve
 from itersolve import AccuracyWarning, gallery
@@ -33,8 +33,7 @@ def islands(side, contrast):
     )
     links.data = np.minimum(k[links.row], k[links.col])
     A = sp.diags_array((links + links.T).sum(1) + k * (row % (side - 1) == 0)) - links - links.T
-    scaling = sp.diags_array(A.diagonal() ** -0.5)  # so that the rows are all of one size
-    return sp.csr_array(scaling @ A @ scaling), scaling @ (k * (row == 0))
+    return sp.csr_array(A), k * (row == 0)
 
 
 def error_of(x, exact):
@@ -118,11 +117,14 @@ def test_there_is_no_estimate_without_a_step_of_cg():
 
 def test_cg_warns_of_ill_conditioning_and_the_automatic_choice_mends_it(where):
     A, b = islands(40, 1e6)
-    x = spsolve(A, b)
+    x, hidden = spsolve(A, b), aslinearoperator(A)  # so that no row's size can give it away
     with pytest.warns(AccuracyWarning, match="ill-conditioned"):
-        plain = itersolve.solve(A, b, method="cg", M="jacobi", device=where)
+        plain = itersolve.solve(hidden, b, method="cg", M=sp.diags_array(1 / A.diagonal()), device=where)
     assert plain.converged and error_of(plain.x, x) > 1e-3
-    assert error_of(itersolve.solve(A, b, device=where).x, x) < 1e-4
+    scaling = sp.diags_array(A.diagonal() ** -0.5)
+    even, y = scaling @ A @ scaling, random_vector(1600)
+    assert error_of(itersolve.solve(even, even @ y, M="jacobi", device=where).x, y) > 1e-2
+    assert error_of(itersolve.solve(even, even @ y, device=where).x, y) < 1e-3
 
 
 @pytest.mark.parametrize("rtol", [0.3, 1e-2, 1e-4])

@@ -218,6 +218,6 @@ def test_the_attempts_are_shown():
         assert f"jacobi ({result.attempts[0].iterations:,} iterations" in text and "then fgmres + lu (" in text
     ax = result.plot()
     marks = {text.get_text(): text.xy[0] for text in ax.texts}
-    assert marks["bicgstab + jacobi →"] == 0
-    assert marks["fgmres + lu →"] == result.iterations - result.attempts[-1].iterations
+    assert marks["bicgstab + jacobi"] == 0
+    assert marks["fgmres + lu"] == result.iterations - result.attempts[-1].iterations
     pyplot.close(ax.figure)
