@@ -162,6 +162,8 @@ class Climb:
 
     def _move_to(self, rung: Rung, forecast: float) -> None:
         position = self.position
+        if self.seeks_least_residual and position.rung.price is not None:  # the fault is in b, and the next may be fine
+            forecast = position.rung.price.running
         position.left_behind[position.rung] = forecast
         position.left_behind.pop(rung, None)
         position.rung, position.account, self._spent, self._steps = rung, Account(), 0.0, 0

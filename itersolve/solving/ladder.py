@@ -88,6 +88,8 @@ class Ladder:
             if climb is None:
                 return Course(outcomes, {})
             climb.settle()
+            if self.chain is not self.running and not is_in_batch:  # the step that was to hand over has converged
+                self.chain.compiled(0, request.precision)
             return Course(outcomes, {} if outcomes[-1].status is Status.CONVERGED else climb.left_out())
 
         return complete
@@ -106,10 +108,9 @@ class Ladder:
             return None
         if climb.hand_over():
             return request
-        distance = last.residual / last.tolerance if last.tolerance else 0.0
-        return (
-            None if accuracy.is_only_rounding(self.first.A, last, request) or not climb.recover(distance) else request
-        )
+        if accuracy.is_only_rounding(self.first.A, last, request):
+            return None
+        return request if climb.recover(last.residual / last.tolerance if last.tolerance else 0.0) else None
 
     def replace_operator(self, A: LinearOperator, policy: str) -> None:
         """If the new one is refused, nothing changes."""

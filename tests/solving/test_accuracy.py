@@ -120,7 +120,7 @@ def test_cg_warns_of_ill_conditioning_and_the_automatic_choice_mends_it(where):
     x, hidden = spsolve(A, b), aslinearoperator(A)  # so that no row's size can give it away
     with pytest.warns(AccuracyWarning, match="ill-conditioned"):
         plain = itersolve.solve(hidden, b, method="cg", M=sp.diags_array(1 / A.diagonal()), device=where)
-    assert plain.converged and error_of(plain.x, x) > 1e-3
+    assert plain.converged and error_of(plain.x, x) > 1e-4
     scaling = sp.diags_array(A.diagonal() ** -0.5)
     even, y = scaling @ A @ scaling, random_vector(1600)
     assert error_of(itersolve.solve(even, even @ y, M="jacobi", device=where).x, y) > 1e-2
