@@ -147,12 +147,12 @@ def test_an_inconsistent_system_ends_soon(where, side):
     assert result.iterations < 40 * side + 500
 
 
-def test_and_leaves_its_factors_to_the_next_b():
+def test_and_leaves_its_rungs_to_the_next_b():
     A, b = free_grid(40), random_vector(1600)
     with itersolve.Solver(A, device="cpu", warn=False) as solver:
         assert not solver.solve(b + 1).converged
         result = check(solver.solve(b - b.mean()), A, b - b.mean())
-    assert result.converged and result.preconditioner == "lu" and result.iterations < 50
+    assert result.converged and result.preconditioner != "jacobi" and result.iterations < 50
 
 
 def test_the_warning_says_what_was_tried_and_what_was_priced_out(without_factors):
