@@ -155,13 +155,13 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     gives a sparse `x`. The last two arguments choose among SciPy's factorisations, and change nothing here.
     """
     if permc_spec is not None:
-        check_name("permc_spec", permc_spec.upper(), ("NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD"))
+        check_name("permc_spec", str(permc_spec).upper(), ("NATURAL", "MMD_ATA", "MMD_AT_PLUS_A", "COLAMD"))
     if is_sparse := hasattr(b, "toarray"):
         b, sparse_kind = b.toarray(), type(A if getattr(A, "format", None) in ("csr", "csc") else b.tocsc())
     b = b if hasattr(b, "shape") else np.asarray(b)
     has_columns = len(b.shape) == 2 and b.shape[1] != 1
     first = b if not has_columns else b[:, 0] if b.shape[1] else np.zeros(b.shape[0], b.dtype)
-    with Solver(A, _expecting=(first,), _once=True, _doubts=False) as solver:
+    with Solver(A, _expecting=(first,), _once=True, _for_spsolve=True) as solver:
         rtol = 1e-12 if solver._chain.latest.precision.returned.char in "dD" else None
         if not has_columns:
             return _flattened(solver.solve(b, rtol=rtol).x)

@@ -7,6 +7,7 @@ import scipy.sparse.linalg as spla
 
 from itersolve import ConvergenceWarning, gallery
 from itersolve import scipy as ours
+from tests.judge import line
 
 A = gallery.poisson2d(8)
 B = np.random.default_rng(0).standard_normal(64)
@@ -135,5 +136,17 @@ def test_spsolve_answers_as_scipys_does(uncompiled, form, columns):
 def test_spsolve_keeps_single_precision_and_warns_on_failure(uncompiled):
     A = gallery.poisson2d(5, dtype=np.float32)
     assert ours.spsolve(A, np.ones(25, np.float32)).dtype == np.float32
-    with pytest.warns(ConvergenceWarning):
-        assert np.isfinite(ours.spsolve(sp.csr_array(np.ones((2, 2))), [1.0, 2.0])).all()
+    for b, which in ([1.0, 2.0], "the system"), ([[1.0, 1.0], [1.0, 2.0]], "column 1"):
+        with pytest.warns(ConvergenceWarning, match=f"did not solve {which}.*singular"):
+            assert np.isfinite(ours.spsolve(sp.csr_array(np.ones((2, 2))), b)).all()
+    with pytest.raises(ValueError, match="permc_spec"):
+        ours.spsolve(A, np.ones(25), 3)
+
+
+@pytest.mark.filterwarnings("error::itersolve.ConvergenceWarning")
+@pytest.mark.parametrize("shape", [(2000,), (2000, 2)])
+def test_spsolve_is_silent_where_only_rounding_is_left(shape):
+    A, b = sp.csc_array(line(2000)), np.random.default_rng(0).random(shape)
+    x = ours.spsolve(A, b)
+    assert np.linalg.norm(b - A @ x) > 1e-12 * np.linalg.norm(b)
+    np.testing.assert_allclose(x, spla.spsolve(A, b), rtol=1e-8)

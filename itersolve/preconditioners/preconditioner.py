@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from itersolve.compiler.bindings import Component, Untraced
@@ -109,7 +110,7 @@ class Preconditioner:
     def _is_built_in(cls) -> bool:
         return cls._set_up is not Preconditioner._set_up
 
-    @property
+    @cached_property  # which, unlike a property, lets a user's class have an attribute of this name
     def _name(self) -> str:
         return type(self).__name__.lower()
 

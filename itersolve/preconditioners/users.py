@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class UsersPreconditioner(Preconditioner):
             raise TypeError(f"{name} has no apply(self, s, r), which returns an approximate solution of A z = r")
         check_flag(f"{name}.definite", self.given.definite)
 
-    @property
+    @cached_property
     def _name(self) -> str:
         return type(self.given).__name__.lower()
 

@@ -11,6 +11,7 @@ from itersolve.solving.request import Request, SolveOutcome
 from itersolve.sparse.probes import size_of_terms
 
 MOST_IMBALANCE = 100  # a scaled residual so far above the tolerance means that some rows are not solved
+MOST_LEFT_OF_B = 0.1  # so does this share of the scaled b, where the tolerance is loose but well below it
 # An estimated error above the first is worked on, down to the second, and one above the third gets a warning.
 MOST_ERROR_LEFT, ERROR_AIMED_AT, MOST_ERROR_UNSAID = 5e-4, 1e-4, 0.1
 USUAL_AMPLIFICATION = 1e4  # whoever asks for a loose tolerance expects an error of up to so many times that
@@ -19,7 +20,8 @@ _ROUNDINGS = 4
 
 def has_unsolved_rows(accuracy: Accuracy) -> bool:
     """Like the next three, it also takes the arrays of a batch."""
-    return accuracy.scaled_residual > MOST_IMBALANCE * accuracy.looseness * accuracy.scaled_b
+    allowed = np.minimum(MOST_IMBALANCE * accuracy.looseness, np.maximum(3 * accuracy.looseness, MOST_LEFT_OF_B))
+    return accuracy.scaled_residual > allowed * accuracy.scaled_b  # type: ignore[no-any-return]
 
 
 def has_error_above(most: float, accuracy: Accuracy) -> bool:

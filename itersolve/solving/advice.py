@@ -2,10 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from itersolve.errors import AccuracyWarning, ConvergenceWarning
 from itersolve.gpu.libraries import dtype_held
@@ -19,7 +20,7 @@ from itersolve.solving.accuracy import is_doubtful, why_doubtful
 from itersolve.solving.candidates import Candidate, choose
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.request import Precision
-from itersolve.support.dtypes import REAL, HostArray
+from itersolve.support.dtypes import REAL, DType, HostArray
 
 _CAUSES = {
     Status.MAX_ITERATIONS: "The iterations ran out",
@@ -127,6 +128,21 @@ def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackCh
         _warn(f"{count} with an x that is probably inaccurate. In number {doubtful[0]}, {reason}", AccuracyWarning)
 
 
+def warn_for_spsolve(statuses: Iterable[Status], residuals: ArrayLike, norms_of_b: ArrayLike, returned: DType) -> None:
+    """Its tolerance is near rounding. A direct solver would say nothing where only that is left, so neither does it."""
+    with np.errstate(all="ignore"):
+        shares = np.atleast_1d(np.divide(residuals, norms_of_b))
+    for column, (status, share) in enumerate(zip(statuses, shares, strict=True)):
+        if status is Status.CONVERGED or (status is Status.STAGNATED and share**2 <= np.finfo(returned).eps):
+            continue
+        which = f"column {column} of b" if len(shares) > 1 else "the system"
+        cause = "A or b has a NaN or an infinity" if status is Status.NON_FINITE else "A may be singular"
+        return _warn(
+            f"spsolve did not solve {which}: it ended with {status.name}, at a residual of {share:.1e} of b. {cause}. "
+            "itersolve.solve(A, b) says what was tried, and takes options."
+        )
+
+
 def _cause(status: Status, iterations: int, residual: float, first_residual: float) -> str:
     if status is Status.MAX_ITERATIONS and residual >= first_residual:
         return _GREW if residual > first_residual else _NO_GAIN if iterations else _NO_STEP
@@ -187,7 +203,7 @@ def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
     if status in _STALLS:
         if not {"amg", "lu", "fieldsplit"} & {*tried.preconditioners} and not tried.left_out:
             yield 'precondition, as with M="amg"' if tried.has_entries else "precondition, as with M=AMG(matrix)"
-        if isinstance(last, GMRES) and tried.preconditioners[-1] != "lu":
+        if isinstance(last, GMRES) and "lu" not in tried.preconditioners:
             longer = max(_LONG_RESTART, 2 * last.restart)
             name = "FGMRES" if isinstance(last, FGMRES) else "GMRES"
             yield f"{name} forgets its progress at each restart, so try a longer one: method={name}(restart={longer})"

@@ -22,6 +22,7 @@ class Position:
     account: Account = field(default_factory=Account)
     steps_taken: dict[Offer, int] = field(default_factory=dict)
     left_behind: dict[Rung, float] = field(default_factory=dict)  # with the forecast for a whole solve there
+    refreshes: int = 0  # the updates that the rung has survived
 
     def copy(self) -> Position:
         return replace(self, steps_taken=dict(self.steps_taken), left_behind=dict(self.left_behind))
@@ -35,6 +36,7 @@ class Climb:
         self.has_passed, self._maxiter = False, maxiter
         self.seeks_least_residual = False  # there seems to be no solution
         self._chosen: tuple[Rung, float] | None = None  # at a look, with the forecast for the rung that it ends
+        self._for_the_next_b: tuple[Rung, float] | None = None  # the same, for factors that only b was too much for
         self._closed: set[Rung] = set()  # this solve will not go back to these
         self._spent, self._steps = 0.0, 0  # on the present rung, by the methods that have ended
         self._step_work, self._pace = 0.0, Pace()
@@ -84,6 +86,8 @@ class Climb:
     def settle(self) -> None:
         """When the solve is over."""
         self.hand_over()
+        if self._for_the_next_b is not None and self.position.rung.price is None:
+            self._move_to(*self._for_the_next_b)
         work, solves, updates = self.position.account
         self.position.account = Account(work + self._spent, solves + 1, updates)
 
@@ -162,8 +166,9 @@ class Climb:
 
     def _move_to(self, rung: Rung, forecast: float) -> None:
         position = self.position
-        if self.seeks_least_residual and position.rung.price is not None:  # the fault is in b, and the next may be fine
-            forecast = position.rung.price.running
+        if self.seeks_least_residual and rung.price is None:
+            self._for_the_next_b = position.rung, position.left_behind[rung]
         position.left_behind[position.rung] = forecast
         position.left_behind.pop(rung, None)
-        position.rung, position.account, self._spent, self._steps = rung, Account(), 0.0, 0
+        position.rung, position.account, position.refreshes = rung, Account(), 0
+        self._spent, self._steps = 0.0, 0

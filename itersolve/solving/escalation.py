@@ -17,6 +17,7 @@ FAR = 1e3
 LONGEST_SET_UP = 120.0  # even when nothing else is left
 # A rung that is not strictly needed is bought for up to the larger of so many seconds and so many times the work spent.
 MODEST_SECONDS, MODEST_FACTOR = 1.0, 10.0
+MOST_REFRESHES = 30  # then the first rung is tried again, because the matrix may have become easy
 
 
 class Price(NamedTuple):
@@ -80,8 +81,8 @@ def is_paid_for(price: Price, account: Account) -> bool:
     return account.credit(price) > price.set_up
 
 
-def survives_an_update(price: Price, solve_on_first_rung: float) -> bool:
-    return price.refresh + price.running < solve_on_first_rung
+def survives_an_update(price: Price, solve_on_first_rung: float, refreshes: int) -> bool:
+    return refreshes < MOST_REFRESHES and price.refresh + price.running < solve_on_first_rung
 
 
 def work_before_a_look(price: Price, account: Account) -> float:

@@ -123,10 +123,15 @@ class Ladder:
         first = self.first.for_operator(A, self.first.clock)
         on_first_rung = next(work for left, work in self._position.left_behind.items() if left.price is None)
         self._forget_all_but(rung)
-        if policy == "keep" or (survives_an_update(rung.price, on_first_rung) and _is_alike(A, rung.chain.A)):
+        refreshes = self._position.refreshes + (policy == "refresh")
+        is_worth_a_refresh = survives_an_update(rung.price, on_first_rung, self._position.refreshes)
+        if policy == "keep" or (policy == "refresh" and is_worth_a_refresh and _is_alike(A, rung.chain.A)):
             with suppress(*REFUSALS):
                 rung.chain.replace_operator(A, policy)
-                self.first, self._position = first, Position(rung, left_behind={Rung(first): on_first_rung})
+                self.first = first
+                self._position = Position(rung, left_behind={Rung(first): on_first_rung}, refreshes=refreshes)
+                if policy == "refresh":
+                    self._offers = [offer for offer in offers_for(first, precision) if not offer.would_repeat(rung)]
                 return
         first.compiled(0, precision)
         with uninterrupted():

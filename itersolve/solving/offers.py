@@ -60,6 +60,11 @@ class Offer:
             raise
         return self.seen[number]
 
+    def would_repeat(self, rung: Rung) -> bool:
+        """Factors come in several kinds, so theirs may have a better one."""
+        M = rung.chain.M
+        return M is not None and M._name == self.name and not M._is_nearly_exact
+
     def close(self, but: Rung | None = None) -> None:
         for step in self.seen:
             if isinstance(step, Rung) and step is not but:

@@ -16,7 +16,14 @@ from itersolve.operators.given import as_given_operator, is_opaque, rows_of, sha
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.names import checked_preconditioner
 from itersolve.result import BatchResult, Result
-from itersolve.solving.advice import warn_of_doubt, warn_of_doubts, warn_of_failure, warn_of_failures, what_was_tried
+from itersolve.solving.advice import (
+    warn_for_spsolve,
+    warn_of_doubt,
+    warn_of_doubts,
+    warn_of_failure,
+    warn_of_failures,
+    what_was_tried,
+)
 from itersolve.solving.batch import Batch
 from itersolve.solving.candidates import checked_method
 from itersolve.solving.changes import Changes
@@ -62,12 +69,13 @@ class Solver:
         _expecting: tuple[Any, ...] = (),  # right-hand sides that decide the type and the device
         _once: bool = False,  # no other solve will follow, so A need not be copied
         _batch_dtype: DType | None = None,  # a batch will bring values of this type, and only the pattern of A counts
-        _doubts: bool = True,  # whether `warn` covers an AccuracyWarning too
+        _for_spsolve: bool = False,  # which has its own warning
     ) -> None:
         with (clock := SetUpClock()).running():
             self._limits = checked_limits(rtol, atol, maxiter)
             self._history, self._warn = check_flag("history", history), check_flag("warn", warn)
-            self._stream, self._progress, self._x0, self._doubts = stream, check_flag("progress", progress), x0, _doubts
+            self._stream, self._progress, self._x0 = stream, check_flag("progress", progress), x0
+            self._is_for_spsolve = _for_spsolve
             handle = stream_handle(stream)
             hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
             given = as_given_operator(A, "A")
@@ -169,9 +177,11 @@ class Solver:
             checked = None if values is None else changes.checked_values(chain.A, values, systems=request.b.shape[0])
             with closing(Batch(self._ladder, changes, request, checked, cancellation)) as batch:
                 result = replace(batch.solve(), x=as_given(request.x, B))
-                if warn and not result.converged.all():
-                    warn_of_failures(result, batch.first_residuals, batch.tried_on)
-                if warn and self._doubts:
+                if self._is_for_spsolve:
+                    warn_for_spsolve(result.status, result.residual, batch.first_residuals, request.precision.returned)
+                elif warn:
+                    if not result.converged.all():
+                        warn_of_failures(result, batch.first_residuals, batch.tried_on)
                     warn_of_doubts(result, batch.accuracy, chain)
             return result
 
@@ -278,10 +288,13 @@ class Solver:
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 x = as_given(request.x, b) if out is None else out
                 result = result_of(course.outcomes, x, self._chain.latest.engine, timings)
-                if warn and not result.converged:
+                first_residual = course.outcomes[0].first_residual
+                if self._is_for_spsolve:
+                    warn_for_spsolve([result.status], result.residual, first_residual, request.precision.returned)
+                elif warn and not result.converged:
                     tried = what_was_tried(chain, course.candidates, request.precision, course.left_out)
-                    warn_of_failure(result, course.outcomes[0].first_residual, last.tolerance, tried)
-                elif warn and self._doubts:
+                    warn_of_failure(result, first_residual, last.tolerance, tried)
+                elif warn:
                     warn_of_doubt(last.accuracy, chain)
                 return result
 

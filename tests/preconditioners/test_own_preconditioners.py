@@ -200,3 +200,9 @@ def test_mistakes(M, error, words):
 def test_a_subclass_of_ours_cannot_have_an_apply_that_nothing_calls():
     with pytest.raises(TypeError, match="derive it from Preconditioner"):
         type("Smoothed", (AMG,), {"apply": lambda self, s, r: r})
+
+
+def test_it_may_have_a_name_of_its_own(uncompiled):
+    M = Descent()
+    M._name = "mine"
+    assert solved(A, B, M=M, device="cpu").preconditioner == "descent"

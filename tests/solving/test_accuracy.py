@@ -66,8 +66,14 @@ def test_a_named_method_keeps_its_rule_and_warns(where):
     with pytest.warns(AccuracyWarning, match='rows of A differ greatly in size.*method="auto"') as caught:
         result = itersolve.solve(A, b, method="cg", M="jacobi", device=where)
     assert (result.converged, result.iterations, caught[0].filename) == (True, 1, __file__)
-    assert error_of(result.x, x) > 0.1
+    assert error_of(result.x, x) > 0.1 and result.error_estimate is None
     assert not issubclass(AccuracyWarning, itersolve.ConvergenceWarning)
+
+
+@pytest.mark.parametrize("rtol", [5e-3, 1e-2, 5e-2])
+def test_a_loose_tolerance_does_not_hide_them(rtol):
+    A, b, x = with_penalty(1e20)
+    assert error_of(itersolve.solve(A, b, rtol=rtol, device="cpu").x, x) < 5 * rtol
 
 
 def test_it_can_be_silenced_and_the_drop_ins_are_silent():

@@ -54,9 +54,10 @@ def test_earlier_solves_count_only_by_what_the_rung_would_have_saved():
 
 
 def test_a_rung_survives_an_update_if_it_beats_the_first_with_its_refresh():
-    assert escalation.survives_an_update(PRICE, 7.1)
-    assert not escalation.survives_an_update(PRICE, 6.9)
-    assert escalation.survives_an_update(DEAR, math.inf)
+    assert escalation.survives_an_update(PRICE, 7.1, refreshes=0)
+    assert not escalation.survives_an_update(PRICE, 6.9, refreshes=0)
+    assert escalation.survives_an_update(DEAR, math.inf, escalation.MOST_REFRESHES - 1)
+    assert not escalation.survives_an_update(DEAR, math.inf, escalation.MOST_REFRESHES)
 
 
 def test_looks_are_few_and_none_comes_before_it_could_pay():

@@ -148,11 +148,11 @@ def test_an_inconsistent_system_ends_soon(where, side):
 
 
 def test_and_leaves_its_rungs_to_the_next_b():
-    A, b = free_grid(40), random_vector(1600)
+    A, b = free_grid(20), random_vector(400)
     with itersolve.Solver(A, device="cpu", warn=False) as solver:
         assert not solver.solve(b + 1).converged
         result = check(solver.solve(b - b.mean()), A, b - b.mean())
-    assert result.converged and result.preconditioner != "jacobi" and result.iterations < 50
+    assert result.converged and rungs(result) == ["lu"] and result.iterations < 10
 
 
 def test_the_warning_says_what_was_tried_and_what_was_priced_out(without_factors):
@@ -172,9 +172,29 @@ def test_a_solver_goes_on_where_it_ended_also_after_an_update(where):
         for policy, factor in (("refresh", 2), ("keep", 3), ("rebuild", 4)):
             solver.update(values=factor * A.data, M=policy)
             result = check(solver.solve(b), factor * A, b)
-            assert result.converged and rungs(result) == ["lu"]
+            assert result.converged and rungs(result) == ["jacobi"] * (policy == "rebuild") + ["lu"]
         solver.update(easy := line(3000, 9.0) + sp.eye_array(3000, k=7))  # another pattern starts from the bottom
         assert rungs(check(solver.solve(b), easy, b)) == ["jacobi"]
+
+
+def test_a_matrix_that_has_become_easy_gets_back_to_the_first_rung(monkeypatch):
+    monkeypatch.setattr(escalation, "MOST_REFRESHES", 2)
+    A, b = line(3000), random_vector(3000)
+    with itersolve.Solver(A, device="cpu") as solver:
+        taken = [solver.solve(b).preconditioner]
+        for _ in range(4):
+            solver.update(values=line(3000, 9.0).data)
+            taken.append(solver.solve(b).preconditioner)
+    assert taken == ["lu", "lu", "lu", "jacobi", "jacobi"]
+
+
+def test_a_refreshed_multigrid_is_not_bought_again(cheap_multigrid):
+    A, b = gallery.poisson2d(60), random_vector(3600)
+    with itersolve.Solver(A, device="cpu") as solver:
+        assert rungs(solver.solve(b)) == ["jacobi", "amg"]
+        solver.update(values=2 * A.data)
+        refreshed = solver._chain
+        assert rungs(solver.solve(b)) == ["amg"] and solver._chain is refreshed
 
 
 def test_earlier_solves_pay_for_a_rung_unless_each_would_need_a_new_one():
