@@ -1,12 +1,11 @@
 """One-thread kernels that steer graphs from the device. They are CUDA C, because Numba lacks these calls."""
 
-from functools import cache
-
 from itersolve.gpu import kernels
 from itersolve.gpu.device import Device, driver_version
 from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import ONE, Launch
 from itersolve.support import cache as disk
+from itersolve.support.interrupts import Once
 
 _PRELUDE = """
 typedef long long word;
@@ -53,6 +52,6 @@ def why_driver_lacks(feature: str, needed: tuple[int, int]) -> str | None:
     return "{} need a driver for CUDA {}.{}, and this one is for {}.{}".format(feature, *needed, *found)
 
 
-@cache
+@Once
 def _load(device: Device, name: str) -> Kernel:
     return Kernel(device, control_code(name, device.capability))

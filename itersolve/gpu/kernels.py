@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -17,7 +16,7 @@ from itersolve.gpu.ranges import labelled
 from itersolve.gpu.signatures import ParameterType
 from itersolve.support import cache as disk
 from itersolve.support.compilations import Compilation, code_of, prepare
-from itersolve.support.interrupts import compiler_lock, uninterrupted
+from itersolve.support.interrupts import Once, compiler_lock, uninterrupted
 
 PACKAGES = (
     *("numba", "numba-cuda", "llvmlite", "numpy", "cuda-core", "cuda-toolkit"),
@@ -136,8 +135,9 @@ def wrapper_code(source: KernelSource, kernel: Any, capability: tuple[int, int])
         return compiler.compile_wrapper(source, kernel, capability)
 
 
-@cache
+@Once
 def load_kernel(device: Device, source: KernelSource) -> Kernel:
+    """It stays loaded, because a graph does not keep its kernels alive."""
     return Kernel(device, kernel_code(source, device.capability))
 
 
@@ -167,7 +167,7 @@ def _compile_wrapper(device: Device, source: KernelSource, kernel: Any) -> Calla
         return loaded
 
     # The word for a debug kernel's exception is part of the loaded code, so each use needs its own.
-    return cache(load) if error_texts is None else load
+    return Once(load) if error_texts is None else load
 
 
 def detached(function: FunctionType) -> FunctionType:

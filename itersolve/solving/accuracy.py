@@ -32,6 +32,12 @@ def is_doubtful(accuracy: Accuracy) -> bool:
     return has_unsolved_rows(accuracy) | has_error_above(MOST_ERROR_UNSAID, accuracy)
 
 
+def error_estimate(accuracy: Accuracy) -> float | None:
+    """CG's coefficients say nothing of rows that it has not begun to solve, so then only a large one is believed."""
+    is_too_hopeful = has_unsolved_rows(accuracy) and not accuracy.error > MOST_ERROR_UNSAID
+    return None if is_too_hopeful or np.isnan(accuracy.error) else accuracy.error
+
+
 def needs_more_work(accuracy: Accuracy, escalates: bool) -> bool:
     return has_unsolved_rows(accuracy) | (escalates & has_error_above(MOST_ERROR_LEFT, accuracy))
 

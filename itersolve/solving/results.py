@@ -1,13 +1,12 @@
 """Adds up the outcomes of the methods that ran, to the `Result` that the caller gets."""
 
-import math
 from itertools import groupby
 
 import numpy as np
 
 from itersolve.backends.engine import Engine
 from itersolve.result import Attempt, Result, Status
-from itersolve.solving.accuracy import has_unsolved_rows
+from itersolve.solving.accuracy import error_estimate
 from itersolve.solving.request import SolveOutcome
 
 
@@ -18,8 +17,6 @@ def result_of(outcomes: list[SolveOutcome], x: object, engine: Engine, timings: 
         runs = list(group)
         attempts.append(Attempt(*names, sum(run.iterations for run in runs), runs[-1].status))
     method, preconditioner = _names(last)
-    # CG's coefficients say nothing of rows that it has not begun to solve.
-    has_estimate = method == "cg" and not math.isnan(last.accuracy.error) and not has_unsolved_rows(last.accuracy)
     return Result(
         x=x,
         converged=last.status is Status.CONVERGED,
@@ -35,7 +32,7 @@ def result_of(outcomes: list[SolveOutcome], x: object, engine: Engine, timings: 
         launches=sum(outcome.launches for outcome in outcomes),
         timings=timings,
         attempts=tuple(attempts),
-        error_estimate=last.accuracy.error if has_estimate else None,
+        error_estimate=error_estimate(last.accuracy) if method == "cg" else None,
         _way=(outcomes[0].first_residual, last.tolerance),
     )
 

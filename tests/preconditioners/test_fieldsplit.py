@@ -139,7 +139,10 @@ def test_an_update_may_change_the_pattern_the_sign_and_the_symmetry(where):
     with itersolve.Solver(sp.csr_array(A), M=M, device=where) as solver:
         for other in map(sp.csr_array, others):
             solver.update(other)
-            np.testing.assert_array_equal(solver.solve(b).x, solved(other, b, M=M, device=where).x)
+            # The solver keeps its first pattern's zeros, so a GPU sums a row in another order.
+            updated, fresh = solver.solve(b), solved(other, b, M=M, device=where)
+            assert updated.attempts == fresh.attempts
+            np.testing.assert_allclose(updated.x, fresh.x, rtol=0, atol=1e-11 * abs(fresh.x).max())
 
 
 @never_compiled

@@ -66,7 +66,7 @@ def test_a_named_method_keeps_its_rule_and_warns(where):
     with pytest.warns(AccuracyWarning, match='rows of A differ greatly in size.*method="auto"') as caught:
         result = itersolve.solve(A, b, method="cg", M="jacobi", device=where)
     assert (result.converged, result.iterations, caught[0].filename) == (True, 1, __file__)
-    assert error_of(result.x, x) > 0.1 and result.error_estimate is None
+    assert error_of(result.x, x) > 0.1 and (result.error_estimate or 1.0) > 0.1
     assert not issubclass(AccuracyWarning, itersolve.ConvergenceWarning)
 
 

@@ -82,7 +82,9 @@ def test_diffusion_gets_multigrid_from_the_x_so_far(where, kind):
 
 
 @pytest.mark.slow
-def test_a_saddle_point_that_is_too_large_to_factor_gets_a_field_split(where, without_factors):
+def test_a_saddle_point_that_is_too_large_to_factor_gets_a_field_split(where, without_factors, request):
+    if where != "cpu":  # a GPU's iterations are so cheap that Jacobi would finish a system of this size
+        request.getfixturevalue("cheap_multigrid")
     A = stokes(120)
     assert rungs(solved(A, A @ random_vector(A.shape[0]), device=where)) == ["jacobi", "fieldsplit"]
 

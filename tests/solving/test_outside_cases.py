@@ -84,10 +84,18 @@ def test_multigrid_on_real_systems(where, data, module_at, name, most):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("path", ["matrices/sherman5", "matrices/young1c", "hard/sherman2"])
+@pytest.mark.parametrize("path", ["matrices/sherman5", "matrices/young1c"])
 def test_multigrid_on_indefinite_systems(data, path):
     A = scipy.io.mmread(data(f"{path}.mtx.gz")).tocsr()
     assert solved(A, A @ random_vector(A.shape[0]), M="amg", device="cpu").iterations <= 700
+
+
+@pytest.mark.slow
+def test_multigrid_goes_on_until_the_small_rows_of_sherman2_are_solved(data):
+    """One iteration meets the tolerance, with x half wrong."""
+    A = scipy.io.mmread(data("hard/sherman2.mtx.gz")).tocsr()
+    x = random_vector(A.shape[0])
+    assert np.linalg.norm(solved(A, A @ x, M="amg", device="cpu").x - x) < 1e-3 * np.linalg.norm(x)
 
 
 @pytest.mark.slow
