@@ -6,7 +6,7 @@ from matplotlib import pyplot
 
 _NODE = re.compile(r'(\w+) \[label="(.*)", shape=(\w+)\];')
 _EDGE = re.compile(r'(\w+) -> (\w+)(?: \[label="(.*)",.*\])?;')
-_COLOURS = {"box": "lightblue", "diamond": "moccasin"}
+_COLOURS = {"box": "lightblue", "doubleoctagon": "palegreen", "diamond": "moccasin"}
 
 
 def draw_loop(dot: str) -> None:

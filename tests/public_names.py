@@ -12,11 +12,13 @@ import textwrap
 import typer.main
 
 import itersolve
+from itersolve import comparison
 from itersolve.cli.commands import app
 from itersolve.loops import instance, outcome
 from itersolve.methods import Method
 from itersolve.preconditioners import Preconditioner
-from itersolve.solving import comparison, machine
+from itersolve.solving import machine
+from itersolve.solving.embedded import recording
 from itersolve.support import handles, profiles
 
 MODULES = (itersolve, itersolve.methods, itersolve.preconditioners, itersolve.scipy, itersolve.gallery)
@@ -24,6 +26,8 @@ RETURNED = (
     itersolve.result.Attempt,
     handles.Handle,
     outcome.Outcome,
+    outcome.SolveStage,
+    recording.Recording,
     instance.Instance,
     comparison.Comparison,
     comparison.Row,

@@ -126,6 +126,17 @@ def loop(mode):
         np.testing.assert_array_equal(found, expected)
 
 
+def embedded(mode):
+    """The graph modes hold a WHILE node, apart from `tail`, which can hold only a persistent kernel."""
+    A, (b, x) = scattered(ROWS), random_vector(2 * ROWS).reshape(2, ROWS)
+    kind, outer = ("grid", mode) if mode == "tail" else (mode, mode if mode in GRAPH_MODES else "conditional")
+    M = "amg" if mode in ("plain", "explicit") else "jacobi"
+    with new_solver(A, kind, "cg", M) as solver, itersolve.Loop(outer, unroll=2) as stages:
+        stages.solve(solver, b, out=x, values=2 * A.data, rtol=0.02)
+        assert stages.run(maxiter=1).solves[0].status is itersolve.Status.CONVERGED
+    assert np.linalg.norm(b - 2 * A @ x) < 0.02 * np.linalg.norm(b)
+
+
 CASES = {
     "csr": lambda mode: solve(scattered(ROWS), mode, "cg", "in CSR"),
     "table": lambda mode: solve(line(ROWS, 9.0), mode, "cg", "table"),
@@ -137,6 +148,7 @@ CASES = {
     "update": update,
     "solve_many": solve_many,
     "loop": loop,
+    "embedded": embedded,
 }
 
 

@@ -1,16 +1,14 @@
 """A stand-in for the CUDA driver, so that the library's own driver calls, graphs and guards run without a GPU.
 
 The card is tiny, because the simulator starts a Python thread for each CUDA thread. It is as unhelpful as CUDA
-allows: work runs only when something waits for it, copies of pageable memory too,
- graph nodes run in any order that their edges permit, fresh
-memory holds NaNs, and a pointer reaches only to the end of its allocation.
+allows: work runs only when something waits for it, copies of pageable memory too, graph nodes run in any order that
+their edges permit, fresh memory holds NaNs, and a pointer reaches only to the end of its allocation.
 """
 
 import ctypes
 import itertools
 import random
 import threading
-import time
 from collections import defaultdict
 from types import SimpleNamespace
 
@@ -18,10 +16,9 @@ import numpy as np
 from cuda.bindings import driver as bindings
 
 from itersolve.gpu.signatures import ArrayType, Pointer
+from tests.simulated_graphs import OK, RESULT, WORD, SimulatedGraphs
 from tests.simulated_kernels import WARP_SIZE, Simulator
 
-OK, RESULT = bindings.CUresult.CUDA_SUCCESS, bindings.CUresult
-WORD = np.dtype(np.int64)
 DEVICE = {
     "COMPUTE_CAPABILITY_MAJOR": 9,
     "MULTIPROCESSOR_COUNT": 3,
@@ -53,7 +50,7 @@ class SimulatedArray:
         return self.entries.copy()
 
 
-class SimulatedDriver:
+class SimulatedDriver(SimulatedGraphs):
     def __init__(self):
         self.allocations = {}  # the library's device memory, by address
         self.other_memory = {}  # pinned blocks and callers' arrays
@@ -89,24 +86,6 @@ class SimulatedDriver:
     def wrapper_code(self, source, kernel, capability):
         return self.kernel_code(source, capability, kernel=self.simulator.python_of(kernel)), None
 
-    def control_code(self, name, capability):
-        word = Pointer(WORD)
-
-        def set_condition(condition, phase, cancel):
-            self._conditions[int(condition)] = phase[0] != 0 and cancel[0] == 0
-
-        def launch(graph, failure):
-            executable = self.objects[int(graph)] if graph else self._launched[-1].executable
-            assert executable.device_launch
-            self._launched[-1].later[name == "fire_and_forget"].append(executable)
-
-        def go_on_with(graph, phase, cancel, failure):
-            if phase[0] != 0 and cancel[0] == 0:
-                launch(graph, failure)
-
-        function = {"set_condition": set_condition, "go_on_with": go_on_with}.get(name, launch)
-        return self._register(function, (WORD, *[word] * (function.__code__.co_argcount - 1)), threads=False)
-
     def _register(self, function, signature, threads):
         self._functions.append(SimpleNamespace(function=function, signature=signature, threads=threads))
         return b"entry\0%d" % len(self._functions)
@@ -123,11 +102,8 @@ class SimulatedDriver:
         return (OK,)
 
     cuInit = cuCtxPushCurrent = cuModuleUnload = cuFuncSetAttribute = cuGraphUpload = cuMemPoolSetAttribute = _succeed
+    cuGraphKernelNodeSetAttribute = _succeed
     cuEventDestroy = _destroy
-
-    def cuGraphExecDestroy(self, executable):
-        assert not self._capturing, "it waits for the device, which ends a capture"
-        return self._destroy(executable)
 
     # The device
 
@@ -161,6 +137,7 @@ class SimulatedDriver:
         return OK, self.capacity - used, self.capacity
 
     def cuMemAlloc(self, nbytes):
+        self._check_allowed_beside_captures()
         if nbytes > self.cuMemGetInfo()[1]:
             return RESULT.CUDA_ERROR_OUT_OF_MEMORY, 0
         memory = np.full(nbytes, 0xFF, np.uint8)
@@ -210,8 +187,8 @@ class SimulatedDriver:
 
     def queue(self, stream, work):
         if int(stream) in self._capturing:
-            nodes = self._capturing[int(stream)]
-            nodes.append(SimpleNamespace(run=work, after=nodes[-1:]))
+            capture = self._capturing[int(stream)]
+            capture.last = [self._add_node(capture.graph, capture.last, len(capture.last), work)[1]]
         else:
             self._queued[int(stream)].append(work)
         return (OK,)
@@ -230,6 +207,7 @@ class SimulatedDriver:
     def cuStreamSynchronize(self, stream, count=None):
         stream = int(stream)
         assert stream not in self._capturing
+        self._check_allowed_beside_captures()
         with self._running[stream]:
             while self._done[stream] < (len(self._queued[stream]) if count is None else count):
                 work, self._queued[stream][self._done[stream]] = self._queued[stream][self._done[stream]], None
@@ -243,10 +221,17 @@ class SimulatedDriver:
 
     cuStreamQuery = cuStreamSynchronize
 
+    def cuCtxSynchronize(self):
+        assert not self._capturing
+        for stream in list(self._queued):
+            self.cuStreamSynchronize(stream)
+        return (self._fault,)
+
     def cuEventCreate(self, flags):
         return self._new(SimpleNamespace())
 
     def cuEventRecord(self, event, stream):
+        assert int(stream) not in self._capturing, "it would draw another stream into the capture"
         self.objects[event].place = int(stream), len(self._queued[int(stream)])
         return (OK,)
 
@@ -322,109 +307,3 @@ class SimulatedDriver:
         return np.ndarray(
             (len(memory) - offset) // dtype.itemsize if shape is None else shape, dtype, memory, offset, strides
         )
-
-    # Graphs
-
-    def cuGraphCreate(self, flags):
-        return self._new([])
-
-    def _add_node(self, graph, after, count, work, **notes):
-        nodes = self.objects[int(graph)]
-        assert count == len(after) == len(set(map(id, after)))
-        assert all(any(earlier is node for node in nodes) for earlier in after)
-        nodes.append(SimpleNamespace(run=work, after=list(after), **notes))
-        return OK, nodes[-1]
-
-    def cuGraphAddKernelNode(self, graph, after, count, node):
-        grid, block = (node.gridDimX, node.gridDimY, node.gridDimZ), (node.blockDimX, node.blockDimY, node.blockDimZ)
-        work = self._kernel(node.func, grid, block, node.sharedMemBytes, node.kernelParams)
-        return self._add_node(graph, after, count, work)
-
-    def cuGraphAddMemcpyNode(self, graph, after, count, node, context):
-        target, source, nbytes = int(node.dstDevice), int(node.srcDevice), node.WidthInBytes
-        host_only = not (self._allocation(target) and self._allocation(source))
-        return self._add_node(graph, after, count, lambda: ctypes.memmove(target, source, nbytes), host_only=host_only)
-
-    def cuGraphAddHostNode(self, graph, after, count, node):
-        function = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(int(node.fn))
-        return self._add_node(graph, after, count, lambda: function(None), host_only=True)
-
-    def cuGraphAddEventRecordNode(self, graph, after, count, event):
-        def record():
-            self.objects[event].time = time.perf_counter()
-
-        return self._add_node(graph, after, count, record, host_only=True)
-
-    def cuGraphConditionalHandleCreate(self, graph, context, default, flags):
-        self._conditions[handle := next(self._handles)] = default
-        return OK, handle
-
-    def cuGraphAddNode(self, graph, after, edges, count, node):
-        """Only conditional nodes are added in this way."""
-        condition, repeats, body = int(node.conditional.handle), node.conditional.type.name.endswith("WHILE"), []
-
-        def run():
-            while self._conditions[condition]:
-                self._run_nodes(body)
-                if not repeats:
-                    break
-
-        _, handle = self._new(body)
-        node.conditional.phGraph_out = [handle]
-        return self._add_node(graph, after, count, run, host_only=True, body=handle)
-
-    def CUgraphNodeParams(self):
-        return SimpleNamespace(conditional=SimpleNamespace())
-
-    def cuGraphDestroy(self, graph):
-        for node in self.objects.pop(int(graph)):
-            if hasattr(node, "body"):
-                self.cuGraphDestroy(node.body)
-        return (OK,)
-
-    def cuStreamBeginCapture(self, stream, mode):
-        self._capturing[int(stream)] = []
-        return (OK,)
-
-    def cuStreamEndCapture(self, stream):
-        return self._new(self._capturing.pop(int(stream)))
-
-    def cuGraphInstantiate(self, graph, flags):
-        nodes, self.instantiations = list(self.objects[int(graph)]), self.instantiations + 1
-        if flags and any(getattr(node, "host_only", False) for node in nodes):
-            return RESULT.CUDA_ERROR_INVALID_VALUE, 0
-        return self._new(SimpleNamespace(nodes=nodes, device_launch=bool(flags)))
-
-    def cuGraphExecUpdate(self, executable, graph):
-        if len(self.objects[executable].nodes) != len(self.objects[graph]):
-            return RESULT.CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, None
-        self.objects[executable].nodes = list(self.objects[graph])
-        return OK, None
-
-    def cuGraphLaunch(self, handle, stream):
-        executable = SimpleNamespace(**vars(self.objects[handle]))
-        return self.queue(stream, lambda: self._run_executable(executable))
-
-    def _run_executable(self, executable):
-        """Then the graphs that it fired, and last those that it tail-launched."""
-        pending = [executable]
-        self._conditions = dict.fromkeys(self._conditions, 1)
-        while pending:
-            self._launched.append(run := SimpleNamespace(executable=pending.pop(0), later=([], [])))
-            try:
-                self._run_nodes(run.executable.nodes)
-            finally:
-                self._launched.pop()
-            pending[:0] = run.later[True] + run.later[False]
-
-    def _run_nodes(self, nodes):
-        followers, waits = defaultdict(list), {id(node): len(node.after) for node in nodes}
-        for node in nodes:
-            for earlier in node.after:
-                followers[id(earlier)].append(node)
-        ready = [node for node in nodes if not node.after]
-        while ready:
-            (node := ready.pop(self._random.randrange(len(ready)))).run()
-            for later in followers[id(node)]:
-                waits[id(later)] -= 1
-                ready += [later] * (waits[id(later)] == 0)

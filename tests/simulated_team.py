@@ -93,6 +93,8 @@ class TeamPrimitives:
         self.team.let_others_run()
         return self.pointer(counter, np.int64)[0]
 
+    host_word = arrivals
+
     def launch_together(self, function, grid, threads, shared_bytes, args, allocation):
         failures, barriers, tasks = [], [], []
 

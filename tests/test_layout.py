@@ -13,9 +13,9 @@ PACKAGE = Path(itersolve.__file__).parent
 LAYERS = [
     "__main__ __init__",
     "cli",
-    "io gallery scipy",
-    "solving",
+    "io gallery scipy comparison",
     "loops",
+    "solving",
     "methods",
     "preconditioners",
     "operators",

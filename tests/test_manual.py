@@ -18,7 +18,7 @@ from tests.public_names import listings
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_A_CARD = ("itersolve.Graph", "import cupy")
+NEEDS_A_CARD = ("itersolve.Graph", "import cupy", "import torch")
 
 
 def blocks(page, language):
@@ -53,8 +53,8 @@ def test_python_blocks_without_a_card(page, tmp_path):
 @pytest.mark.gpu
 @pages_with("python")
 def test_python_blocks_on_a_card(page, tmp_path):
-    if "import cupy" in "".join(code := blocks(page, "python")):
-        pytest.importorskip("cupy")
+    for library in re.findall(r"import (cupy|torch)", "".join(code := blocks(page, "python"))):
+        pytest.importorskip(library)
     assert why_no_gpu() is None
     run_python(code, tmp_path)
 

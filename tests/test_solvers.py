@@ -17,17 +17,18 @@ ROOT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(ROOT))
 
 from numba import cuda
-from scipy import ndimage, sparse
+from scipy import ndimage, optimize, sparse
 from scipy.cluster.vq import kmeans2
 from scipy.sparse.linalg import spsolve
 
 import itersolve
 from itersolve import Loop, Param, gallery
 from itersolve.gpu import kernels as loading
-from solvers import copy_reduce_callback, dense_jacobi, kmeans, laplace, pagerank, region_growing
+from solvers import copy_reduce_callback, dense_jacobi, kmeans, laplace, nonlinear_heat, pagerank, region_growing
 
 MODES = ("plain", "explicit", "captured", "conditional", "tail")
-PROGRAMS = [p.__file__ for p in (copy_reduce_callback, dense_jacobi, kmeans, laplace, pagerank, region_growing)]
+IN_SIMULATOR = (dense_jacobi, laplace, pagerank, kmeans, region_growing, nonlinear_heat)
+PROGRAMS = [program.__file__ for program in (copy_reduce_callback, *IN_SIMULATOR)]
 
 
 def in_new_process(**environment):
@@ -106,6 +107,24 @@ def check_region(shape):
     np.testing.assert_array_equal(region & (steps <= 2), ndimage.binary_dilation(steps == 0, None, 2, allowed))
 
 
+def check_nonlinear_heat(side, time_step, steps, **options):
+    """Against Newton's method on the fluxes, with no matrix."""
+
+    def defect(u, before):
+        padded, divergence = np.pad(u, 1), 0
+        for other in (padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]):
+            divergence += (1 + 10 * ((u + other) / 2) ** 2) * (other - u) * (side + 1) ** 2
+        return u - before - time_step * divergence
+
+    expected = start = nonlinear_heat.hot_spot(side)
+    for _ in range(steps):
+        expected = optimize.newton_krylov(functools.partial(defect, before=expected), expected, f_tol=1e-11)
+    u, outcome = nonlinear_heat.simulate_nonlinear_heat(start, time_step, steps, **options)
+    np.testing.assert_allclose(u, expected, rtol=0, atol=1e-7)
+    assert abs(u - start).max() > 0.01 and outcome.iterations > 2 * steps
+    return outcome
+
+
 def check_sums(length, build):
     batches = np.random.default_rng(0).random((2, length))
     sums = copy_reduce_callback.sum_batches(batches, build)
@@ -132,6 +151,12 @@ def test_dense_jacobi_agrees_across_the_modes_and_reports_divergence():
 @pytest.mark.gpu
 def test_laplace():
     check_laplace(150, 203, tol=1e-12, error=1e-9)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("M", "mode"), [("amg", "auto"), ("jacobi", "tail")])
+def test_nonlinear_heat_is_one_launch(M, mode):
+    assert check_nonlinear_heat(48, 2e-4, 5, M=M, mode=mode).launches == 1
 
 
 @pytest.mark.gpu
@@ -190,8 +215,44 @@ def test_region_growing_in_the_simulator():
 
 @pytest.mark.slow
 @in_simulator
+def test_nonlinear_heat_in_the_simulator():
+    check_nonlinear_heat(4, 1e-3, 2)
+
+
+def shifted(i, u, shifts):
+    return (2 + shifts[i]) * u[i]
+
+
+@cuda.jit
+def shift_and_spoil(shifts, b, iteration):
+    shifts[cuda.grid(1)] += 1
+    if iteration[0] == 2:
+        b[0] = np.nan
+
+
+@pytest.mark.slow
+@in_simulator
+def test_solves_in_the_simulator():
+    shifts, b, x, y = map(cuda.to_device, (np.zeros(2), np.ones(2), np.zeros(2), np.zeros(2)))
+    solver = itersolve.Solver(itersolve.Operator(shifted, 2, args=(shifts,), hermitian=True))
+    with solver, Loop() as loop:
+        loop.add(shift_and_spoil, 1, 2, args=(shifts, b, loop.iteration))
+        loop.swap(x, y)
+        loop.solve(solver, b, out=x, rtol=Param("rtol"))
+        with pytest.warns(itersolve.ConvergenceWarning, match=r"stage 2 \(solve\) failed in iteration 3"):
+            outcome = loop.run({"rtol": 1e-12}, maxiter=5)
+    assert (outcome.iterations, outcome.mode, outcome.solves) == (2, "plain", ((2, itersolve.Status.NON_FINITE),))
+    np.testing.assert_allclose(y.copy_to_host(), 1 / 4)
+    with itersolve.Solver(np.eye(2), M="lu") as solver, Loop() as loop:
+        loop.solve(solver, np.ones(2), out=x, values=np.eye(2))
+        with pytest.raises(ValueError, match="cannot refresh lu inside a graph"):
+            loop.run(maxiter=1)
+
+
+@pytest.mark.slow
+@in_simulator
 def test_each_main_runs_in_the_simulator():
-    for program in (dense_jacobi, laplace, pagerank, kmeans, region_growing):
+    for program in IN_SIMULATOR:
         program.main()
     with pytest.raises(SystemExit, match="needs a real GPU, but NUMBA_ENABLE_CUDASIM is set"):
         copy_reduce_callback.main()
@@ -292,6 +353,13 @@ def test_region_growing_compiles_and_no_steps_leave_the_seed_alone(compiled):
     assert_cubins(compiled, "grow check")
 
 
+def test_nonlinear_heat_compiles(compiled):
+    solver = itersolve.Solver(nonlinear_heat.linear_step(3, 0.1), method="cg")
+    with solver, nonlinear_heat.heat_loop(solver, 3, 0.1) as loop:
+        loop.run(nonlinear_heat.first_state(np.eye(3)) | {"steps": 1, "tol": 0.1}, maxiter=0)
+    assert_cubins(compiled, "assemble watch advance")
+
+
 def test_the_graph_built_node_by_node_compiles_and_sums(compiled, monkeypatch):
     monkeypatch.setattr(copy_reduce_callback, "MOST_BLOCKS", 2)
     check_sums(600, copy_reduce_callback.node_by_node)
@@ -305,6 +373,8 @@ def test_the_graph_built_node_by_node_compiles_and_sums(compiled, monkeypatch):
         (lambda: dense_jacobi.solve_jacobi(1 - np.eye(2), np.ones(2)), "without zeros"),
         (lambda: laplace.solve_laplace(np.zeros((2, 5))), "at least 3 × 3"),
         (lambda: laplace.solve_laplace(np.full((3, 3), np.nan)), "finite"),
+        (lambda: nonlinear_heat.simulate_nonlinear_heat(np.ones((2, 3)), 0.1, 1), "square"),
+        (lambda: nonlinear_heat.simulate_nonlinear_heat(np.eye(2), 0.0, 1), "positive"),
         (lambda: pagerank.pagerank(np.ones((2, 3))), "square"),
         (lambda: pagerank.pagerank(-np.eye(2)), "negative"),
         (lambda: pagerank.pagerank(np.eye(2), damping=1), "damping"),

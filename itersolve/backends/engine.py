@@ -61,7 +61,7 @@ class Engine(ABC):
 
     def _note(self, bindings: Bindings) -> None:
         arrays = map(bindings.array, self.emitted.arrays)
-        self.bindings, self._users_arrays = bindings, [array for array in arrays if isinstance(array, DeviceArray)]
+        self.bindings, self.users_arrays = bindings, [array for array in arrays if isinstance(array, DeviceArray)]
 
     def rebind(self, bindings: Bindings) -> bool:
         """Takes other data for the same plan, if that saves anything. Otherwise it is False, and nothing changes."""
@@ -93,7 +93,7 @@ class Engine(ABC):
     def follow(self, vectors: list[Vector], stream: int | None) -> None:
         """Gets ready for a run on these vectors, of which the first is `b`."""
         self.like = vectors[0] if self.plan.has_opaque_stages else np.empty(0)
-        self.queue.follow([*vectors, *self._users_arrays], stream)
+        self.queue.follow([*vectors, *self.users_arrays], stream)
 
     @abstractmethod
     def start(self, section: str, stopwatch: Stopwatch | None = None, inputs: Inputs | None = None) -> None:

@@ -15,6 +15,7 @@ class Queue(ABC):
     """Its arrays are flat. Once one has been filled it never changes, so matrices and plans may share it."""
 
     gpu: Device | None = None
+    can_wait = True  # not while it notes kernels for a graph, in which the host can check and decide nothing
 
     @abstractmethod
     def empty(self, size: int, dtype: DType) -> Array: ...

@@ -122,7 +122,7 @@ def recorded_nodes(graph: DriverGraph) -> list[Recorded]:
         if (kind := _KINDS.get(driver_kind)) is None:
             raise ValueError(
                 f"the capture recorded a {driver_kind} node. It can hold kernels, copies, fills and host functions: "
-                "allocate memory and create events before it starts"
+                "allocate memory and create events before it starts, and add a solve with graph.solve()"
             )
         name = _kernel_name(handles[key]) if kind == "kernel" else kind
         nodes[key] = Recorded(graph, handles[key], kind, name, tuple(nodes[other] for other in earlier[key]))

@@ -17,6 +17,14 @@ _KERNELS = {
     "set_condition": """(unsigned long long condition, const word* phase, const word* cancel) {
         cudaGraphSetConditional(condition, goes_on(phase, cancel));
     }""",
+    # For a solve within another loop. Any phase will do for 0. The cancel word is across the bus, so it is read last.
+    "go_on_in": """(unsigned long long condition, const word* phase, word wanted, const word* started, word grace,
+                    const volatile word* cancel) {
+        word now;
+        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+        bool is_due = wanted ? *phase == wanted : *phase != 0;
+        cudaGraphSetConditional(condition, is_due && (now - *started <= grace || *cancel == 0));
+    }""",
     # A null graph stands for the one that is running.
     "go_on_with": """(cudaGraphExec_t graph, const word* phase, const word* cancel, word* failure) {
         if (goes_on(phase, cancel))
@@ -50,6 +58,10 @@ def why_driver_lacks(feature: str, needed: tuple[int, int]) -> str | None:
     if (found := driver_version()) >= needed:
         return None
     return "{} need a driver for CUDA {}.{}, and this one is for {}.{}".format(feature, *needed, *found)
+
+
+def why_no_while_nodes() -> str | None:
+    return why_driver_lacks("WHILE nodes", (12, 4))
 
 
 @Once

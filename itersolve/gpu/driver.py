@@ -23,6 +23,7 @@ _ADVICE = {
     "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES": "The kernel needs too many registers for this block: use a smaller one",
     "CUDA_ERROR_LAUNCH_TIMEOUT": "The display's watchdog ended a kernel: use a GPU that drives no display",
     "CUDA_ERROR_STREAM_CAPTURE_INVALIDATED": "Nothing may wait, allocate or use the default stream during a capture",
+    "CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED": "A stream is being captured: add a solve to it with Solver.record",
     "CUDA_ERROR_STREAM_CAPTURE_UNJOINED": "A stream that branched off the captured one must be waited for by it",
     "CUDA_ERROR_NOT_INITIALIZED": "CUDA does not survive a fork: start workers with the 'spawn' method",
     "CUDA_ERROR_INVALID_IMAGE": "The CUDA packages may not match the driver: see `itersolve info`",

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from itersolve.gpu import driver
 from itersolve.gpu.device import Device, package_generation
 from itersolve.gpu.driver import Resource, call
-from itersolve.gpu.launch import Launch
+from itersolve.gpu.launch import CooperativeLaunch, Launch
 from itersolve.gpu.stream import Event, Stream
 from itersolve.support.interrupts import uninterrupted
 
@@ -17,6 +17,21 @@ HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 After = Sequence[Any]  # the driver's nodes
 
 _ASSIGN_DEFAULT, _DEVICE_LAUNCH = 1, 4
+
+
+class Subgraph(Protocol):
+    """Several nodes that stand where a kernel could."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kernels(self) -> int: ...
+
+    def add_to(self, builder: Builder, after: After) -> After: ...
+
+
+Step = Launch | Subgraph
 
 
 class Builder:
@@ -29,12 +44,18 @@ class Builder:
         return call(f"adding {what} to a graph", function, self.handle, list(after), len(after), *details)
 
     def add_kernel(self, launch: Launch, after: After) -> Any:
-        return self.add(launch.name, "cuGraphAddKernelNode", after, launch.node_parameters)
+        node = self.add(launch.name, "cuGraphAddKernelNode", after, launch.node_parameters)
+        if isinstance(launch, CooperativeLaunch):
+            cu = driver.api()
+            (value := cu.CUkernelNodeAttrValue()).cooperative = 1
+            attribute = cu.CUkernelNodeAttrID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+            call(f"adding {launch.name} to a graph", "cuGraphKernelNodeSetAttribute", node, attribute, value)
+        return node
 
-    def add_chain(self, launches: Sequence[Launch], after: After = ()) -> After:
-        """Adds launches that run one after another, and returns what later nodes must follow."""
-        for launch in launches:
-            after = [self.add_kernel(launch, after)]
+    def add_chain(self, steps: Sequence[Step], after: After = ()) -> After:
+        """Adds steps that run one after another, and returns what later nodes must follow."""
+        for step in steps:
+            after = [self.add_kernel(step, after)] if isinstance(step, Launch) else step.add_to(self, after)
         return after
 
     def add_copy(self, name: str, target: int, source: int, nbytes: int, after: After) -> Any:
@@ -60,16 +81,17 @@ class Builder:
             "adding a loop to a graph", "cuGraphConditionalHandleCreate", self.handle, context, 1, _ASSIGN_DEFAULT
         )
 
-    def add_conditional(self, kind: str, condition: Any, after: After) -> Builder:
-        """Adds an IF or a WHILE node, and returns its body. A failed capture of one would crash the process."""
+    def add_conditional(self, kind: str, condition: Any, after: After) -> tuple[Builder, After]:
+        """Returns the body of an IF or a WHILE node, and the node. A failed capture of one would crash the process."""
         cu = driver.api()
         node = cu.CUgraphNodeParams()
         node.type = cu.CUgraphNodeType.CU_GRAPH_NODE_TYPE_CONDITIONAL
         node.conditional.type = getattr(cu.CUgraphConditionalNodeType, f"CU_GRAPH_COND_TYPE_{kind}")
         node.conditional.handle, node.conditional.ctx, node.conditional.size = condition, self.device.context.handle, 1
         edge_data = () if package_generation() == 12 else (None,)
-        call("adding a loop to a graph", "cuGraphAddNode", self.handle, list(after), *edge_data, len(after), node)
-        return Builder(self.device, type(self.handle)(int(node.conditional.phGraph_out[0])))
+        dependencies = list(after), *edge_data, len(after)
+        added = call("adding a loop to a graph", "cuGraphAddNode", self.handle, *dependencies, node)
+        return Builder(self.device, type(self.handle)(int(node.conditional.phGraph_out[0]))), [added]
 
 
 class DriverGraph(Builder, Resource):

@@ -22,6 +22,7 @@ __all__ = [
     "call_regardless",
     "cuda",
     "exact_product",
+    "host_word",
     "in_shared",
     "jit",
     "load_afresh",
@@ -98,6 +99,16 @@ def arrivals(context: Any, counter: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         text = "ld.acquire.gpu.global.u64 $0, [$1];"
         return _assembly(builder, ir.IntType(64), text, "=l,l,~{memory}", [*args], ordered=True)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def host_word(context: Any, address: Any) -> Any:
+    """A word of mapped memory, which the host may change while the kernel runs."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _assembly(builder, ir.IntType(64), "ld.relaxed.sys.u64 $0, [$1];", "=l,l", [*args], ordered=True)
 
     return types.int64(types.int64), generate
 

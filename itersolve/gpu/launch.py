@@ -17,6 +17,8 @@ _MOST_WORDS = 24
 
 
 class Launch:
+    kernels = 1  # as a step of a graph
+
     def __init__(
         self,
         name: str,
@@ -60,15 +62,15 @@ class Launch:
     def enqueue(self, stream: Stream) -> None:
         enqueue_all(iter([self]), stream)
 
-    def enqueue_together(self, stream: Stream) -> None:
-        """All its blocks run at once, so they may wait for each other."""
-        if self.grid == ONE:
-            self.enqueue(stream)
-        else:
-            shape, doing = (*self.grid, *self.block, self.shared_bytes), f"launching {self.name}"
-            driver.call(
-                doing, "cuLaunchCooperativeKernel", self.kernel.handle, *shape, stream.handle, self.arguments_address
-            )
+
+class CooperativeLaunch(Launch):
+    """All its blocks run at once, so they may wait for each other."""
+
+    def enqueue(self, stream: Stream) -> None:
+        shape, doing = (*self.grid, *self.block, self.shared_bytes), f"launching {self.name}"
+        driver.call(
+            doing, "cuLaunchCooperativeKernel", self.kernel.handle, *shape, stream.handle, self.arguments_address
+        )
 
 
 class Launcher:

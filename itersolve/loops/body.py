@@ -1,13 +1,15 @@
 """One iteration of a user's loop, as a plain description."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from itersolve.gpu.arrays import Vector
 from itersolve.gpu.launch import Dimensions
 from itersolve.gpu.signatures import View
-from itersolve.gpu.values import Value
+from itersolve.gpu.values import Value, view_of
 from itersolve.loops.calls import Call, Placed
 from itersolve.loops.operands import Fixed, Leaf, Param, Word, describe, leaves
 from itersolve.loops.placeholders import PlaceholderValues
@@ -54,7 +56,7 @@ class Body:
         self.targets.check(values)
         return bound
 
-    def check(self, placed: Placed) -> None:
+    def check(self, placed: Placed, read_by_solvers: Sequence[Vector] = ()) -> None:
         """Refuses fills, copies and swaps that their operands do not allow."""
         for step in self.steps:
             if isinstance(step, Call):
@@ -71,6 +73,11 @@ class Body:
             if left.address == right.address and left.size:
                 raise ValueError(f"swap takes two arrays, but {step.left} and {step.right} are the same")
             for swapped, view in zip(step, (left, right), strict=True):
+                if any(view_of(array).overlaps(view) for array in read_by_solvers):
+                    raise ValueError(
+                        f"{swapped} is among the args of a solver's Operator, or is its x0, which would not follow the "
+                        "swap: use loop.copy()"
+                    )
                 for other in self.operands:
                     if other != swapped and isinstance(part := placed[other], View) and part.overlaps(view):
                         raise ValueError(

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +11,10 @@ import numpy as np
 from itersolve.errors import Error
 from itersolve.gpu.device import Device
 from itersolve.gpu.elementwise import elementwise_shape
-from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, load_wrapper
+from itersolve.gpu.kernel_writer import KernelWriter
+from itersolve.gpu.kernels import Kernel, load_kernel, load_wrapper
 from itersolve.gpu.launch import ONE, Dimensions, Launch
-from itersolve.gpu.signatures import ParameterType, View
+from itersolve.gpu.signatures import View
 from itersolve.gpu.stream import Stream
 from itersolve.loops.operands import Leaf, Operand, Param, as_operand, describe, leaves
 from itersolve.loops.placeholders import PlaceholderValues, as_dimensions, convert
@@ -28,7 +28,7 @@ Placed = Mapping[Leaf, View | np.generic]  # each operand as the device sees it
 class Call:
     name: str
     label: str  # for errors
-    operation: str  # "kernel", "fill" or "copy"
+    operation: str  # "kernel", "fill", "copy" or "solve"
     args: tuple[Operand, ...]
     kernel: Any = None
     grid: object = None
@@ -130,26 +130,8 @@ def _dimensions(given: object, role: str, label: str) -> object:
     return as_dimensions(given, role, f"the {role} of {label}")
 
 
-class Wrapper:
-    """Writes a kernel that makes a call, and collects the arguments to launch it with."""
-
-    def __init__(self, library: Library) -> None:
-        self.lines: list[str] = []
-        self._library = library
-        self._classes: list[type] = []
-        self._signature: list[ParameterType] = []
-        self._arguments: list[int | np.generic] = []
-
-    def parameter(self, kind: ParameterType, arguments: Sequence[int | np.generic]) -> str:
-        self._signature.append(kind)
-        self._arguments += arguments
-        return f"a{len(self._signature) - 1}"
-
-    def by_value(self, value: View | np.generic) -> str:
-        if isinstance(value, View):
-            return self.parameter(value.type, value.words)
-        parts: Any = (value.real, value.imag) if value.dtype.kind == "c" else (value,)
-        return self.parameter(value.dtype, parts)
+class Wrapper(KernelWriter):
+    """Writes a kernel that makes a call."""
 
     def write_call(self, call: Call, emit: Callable[[Leaf], str], go_on_after_error: bool = False) -> None:
         def text(operand: Operand) -> str:
@@ -163,16 +145,6 @@ class Wrapper:
 
         args = text(call.args)
         self.lines.append(f"call_regardless(kernel, {args})" if go_on_after_error else f"{call.operation}{args}")
-
-    def source(self, name: str) -> KernelSource:
-        function = re.sub(r"\W", "_", name, flags=re.ASCII).lstrip("0123456789") + "_stage"  # as profilers show it
-        head = f"def {function}({', '.join(f'a{k}' for k in range(len(self._signature)))}):"
-        text = "\n    ".join([head, *self.lines]) + "\n"
-        return KernelSource(function, text, tuple(self._signature), self._library, classes=tuple(self._classes))
-
-    def own_launch(self, device: Device, name: str, shape: tuple[Dimensions, Dimensions]) -> Launch:
-        """For source that calls no user's kernel."""
-        return Launch(name, load_kernel(device, self.source(name)), *shape, self._arguments)
 
     def launch(self, device: Device, call: Call, placed: Placed, shape: tuple[Dimensions, Dimensions] | None) -> Launch:
         if shape is None:

@@ -4,7 +4,14 @@ from collections.abc import Iterable
 
 from itersolve.support.tables import printable
 
-_SHAPES = {"kernel": "box", "host": "house", "device_launch": "cds", "child": "box3d", "test": "diamond"}
+_SHAPES = {
+    "kernel": "box",
+    "host": "house",
+    "device_launch": "cds",
+    "child": "box3d",
+    "test": "diamond",
+    "solve": "doubleoctagon",
+}
 
 
 def quoted(text: str) -> str:

@@ -26,6 +26,8 @@ from itersolve.loops.graph_nodes import (
 )
 from itersolve.loops.instance import Instance
 from itersolve.loops.operands import Fixed, Word, leaves
+from itersolve.loops.solves import solve_call
+from itersolve.solving.embedded.operands import Operands
 from itersolve.support.checks import check_name
 from itersolve.support.interrupts import uninterrupted
 
@@ -69,6 +71,22 @@ class Graph:
         """Sets every entry of a device array."""
         with self._adding() as role:
             return self._add_call(elementwise_call(role, "fill", array, value, name), after)
+
+    def solve(
+        self,
+        solver: object,
+        b: object,
+        *,
+        out: object,
+        x0: object = None,
+        values: object = None,
+        rtol: object = None,
+        after: After = None,
+        name: str | None = None,
+    ) -> GraphNode:
+        """As `Loop.solve`, on device arrays. After a failure the later nodes still run, and the wait warns."""
+        with self._adding() as role:
+            return self._add_call(solve_call(role, solver, Operands(out, b, x0, values, rtol), name), after)
 
     def host(
         self,

@@ -19,6 +19,7 @@ from itersolve.gpu.values import Value, view_of
 from itersolve.loops.calls import Call, Wrapper
 from itersolve.loops.graph_nodes import NEEDS_PINNED, GraphNode, ends
 from itersolve.loops.operands import Leaf, leaves
+from itersolve.loops.solves import Embedded, SolveCall, why_not_round
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Build:
     shapes: Mapping[Call, tuple[Dimensions, Dimensions] | None]
     host_call: Callable[[GraphNode], Callable[[object], None]]
     failure_address: int
+    solves: Embedded
     timed: bool = False
     launches: dict[Call, Launch] = field(default_factory=dict)
     launched_by_device: list[Executable] = field(default_factory=list)
@@ -38,6 +40,7 @@ class Build:
 
     def __post_init__(self) -> None:
         self.placed = {leaf: v if isinstance(v, np.generic) else view_of(v) for leaf, v in self.values.items()}
+        self._last_solves: dict[tuple[Builder, object], After] = {}  # of each solver
 
     def graph(self, nodes: Sequence[GraphNode], on_device: bool = False) -> DriverGraph:
         graph = DriverGraph(self.stream.device)
@@ -91,10 +94,21 @@ class Build:
                 raise ValueError(f"{call.label} copies host memory, so its arrays must be contiguous and of one type")
         if on_host:
             raise TypeError(f"{on_host[0]} is in host memory: put it on the device, with a copy node if it changes")
+        if isinstance(call, SolveCall):
+            return self._add_solve(builder, call, after, on_device)
         wrapper = Wrapper(LIBRARY)
         wrapper.write_call(call, lambda leaf: wrapper.by_value(self.placed[leaf]))
         self.launches[call] = launch = wrapper.launch(builder.device, call, self.placed, self.shapes[call])
         return [builder.add_kernel(launch, after)]
+
+    def _add_solve(self, builder: Builder, call: SolveCall, after: After, on_device: bool) -> After:
+        """A solver's solves may share its values, so they run in the order in which they were added."""
+        solve, key = self.solves[call], (builder, call.solver)
+        if reason := why_not_round({call: solve}, "tail" if on_device else "explicit"):
+            raise ValueError(f'{reason}. Make its Solver with mode="persistent"')
+        nested = solve.unguarded(call.name, call.looked_up(self.placed))
+        self._last_solves[key] = nested.add_to(builder, _joined([after, self._last_solves.get(key, ())]))
+        return self._last_solves[key]
 
 
 def _joined(groups: list[After]) -> After:

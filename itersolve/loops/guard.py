@@ -5,6 +5,7 @@ phase, which one thread changes after the iteration's last kernel. That thread a
 names of swapped arrays, so every iteration of a graph has the same arguments.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +13,21 @@ import numpy as np
 
 from itersolve.gpu import elementwise
 from itersolve.gpu.device import Device
+from itersolve.gpu.graphs import Step
 from itersolve.gpu.kernels import Library
 from itersolve.gpu.launch import ONE, Launch
 from itersolve.gpu.memory import MappedWords
-from itersolve.gpu.signatures import ArrayType, Pointer, View, load, stored_type
+from itersolve.gpu.signatures import ArrayType, View, load, stored_type
 from itersolve.loops.body import Body, Bound, Swap
 from itersolve.loops.calls import Call, Placed, Wrapper
 from itersolve.loops.operands import Leaf, Param
+from itersolve.loops.solves import Embedded, SolveCall, arrays_read_by
 from itersolve.modes import schedule
+from itersolve.modes.nested import NestedSolve
 from itersolve.modes.schedule import CANCEL, FLAG, HALTED, SIGNALS, Schedule
+from itersolve.solving.embedded import kernels as solve_kernels
+from itersolve.solving.embedded.solve import EmbeddedSolve
+from itersolve.support.dtypes import INT
 
 RUNNING = 1
 # Words on the device. After them come one for each swapped array, then two for each scalar Param.
@@ -29,7 +36,6 @@ PHASE, ITERATION, STOP, MAXITER, TRACED_ITERATIONS, LAST_LOOK = range(FIXED_WORD
 ITERATIONS_DONE, STOPPED, STAGE = range(SIGNALS, ALL_SIGNALS := SIGNALS + 3)
 
 _NANOSECONDS_BETWEEN_LOOKS = 2_000_000  # at the cancel word: each look crosses the bus
-_WORDS = Pointer(np.dtype(np.int64))
 
 
 def _build(target: Any) -> dict[str, Any]:
@@ -56,14 +62,26 @@ def _build(target: Any) -> dict[str, Any]:
             signals[ITERATIONS_DONE], signals[STOPPED] = done, state[STOP]
             state[PHASE] = signals[FLAG] = HALTED
 
-    return elementwise.elementwise(target) | {
-        "call_regardless": target.call_regardless,
-        "note_stage": note_stage,
-        "end_iteration": end_iteration,
-    }
+    @target.jit
+    def end_midway(state: Any, signals: Any) -> None:
+        signals[ITERATIONS_DONE], signals[STOPPED] = state[ITERATION], 0
+        state[PHASE] = signals[FLAG] = HALTED
+
+    return (
+        elementwise.elementwise(target)
+        | solve_kernels.build(target)
+        | {
+            "end_midway": end_midway,
+            "call_regardless": target.call_regardless,
+            "note_stage": note_stage,
+            "end_iteration": end_iteration,
+        }
+    )
 
 
-LIBRARY = Library(_build, (Path(__file__), Path(elementwise.__file__), Path(schedule.__file__)))
+LIBRARY = Library(
+    _build, (Path(__file__), Path(schedule.__file__), *elementwise.LIBRARY.files, *solve_kernels.LIBRARY.files)
+)
 
 
 class StateLayout:
@@ -90,29 +108,32 @@ class GuardedLoop:
         places = {body.stop: STOP, body.iteration: ITERATION}
         self.words: dict[Leaf, View] = {w: View.compact(state + 8 * at, (1,), w.dtype) for w, at in places.items()}
 
-    def schedule(self, operands: Placed, bound: Bound) -> tuple[Schedule, dict[Call, Launch]]:
+    def schedule(self, operands: Placed, bound: Bound, solves: Embedded) -> tuple[Schedule, dict[Call, Launch]]:
         body, placed = self._body, {**operands, **self.words}
-        body.check(placed)
+        body.check(placed, arrays_read_by(solves))
 
         # A last stage of one thread can end the iteration itself, which saves a kernel.
         ends_itself = body.calls[-1].is_one_thread and not any(call.is_debug for call in body.calls)
         names: dict[Leaf, Leaf] = {leaf: leaf for leaf in self._layout.holder_word}  # as they were at the start
+        shapes = dict(zip(body.calls, bound.shapes, strict=True))
         wrappers: dict[Call, Wrapper] = {}
+        nested: dict[Call, NestedSolve] = {}
         for step in body.steps:
             if isinstance(step, Swap):
                 names[step.left], names[step.right] = names[step.right], names[step.left]
+            elif isinstance(step, SolveCall):
+                nested[step] = self._nest(step, solves[step], placed, names)
             else:
-                wrappers[step] = self._wrap(
-                    step, len(wrappers) + 1, placed, names, ends_itself and step is body.calls[-1]
-                )
+                wrappers[step] = wrapper = self._traced(step)
+                emit = self._operand_writer(wrapper, placed, names)
+                wrapper.write_call(step, emit, go_on_after_error=ends_itself and step is body.calls[-1])
 
         if ends_itself:
             self._write_ending(wrappers[body.calls[-1]], names, [])
-        shapes = dict(zip(body.calls, bound.shapes, strict=True))
         launches = {
             call: wrapper.launch(self._device, call, placed, shapes[call]) for call, wrapper in wrappers.items()
         }
-        iteration = list(launches.values())
+        iteration: list[Step] = [launches.get(call) or nested[call] for call in body.calls]
         if not ends_itself:
             errors = [launch.kernel.error_address for call, launch in launches.items() if call.is_debug]
             self._write_ending(ending := self._guarded(RUNNING), names, errors)
@@ -125,13 +146,30 @@ class GuardedLoop:
 
     def _guarded(self, phase: int) -> Wrapper:
         wrapper = Wrapper(LIBRARY)
-        state, signals = (wrapper.parameter(_WORDS, [address]) for address in (self._state, self._signals.address))
+        state, signals = (wrapper.pointer(address, INT) for address in (self._state, self._signals.address))
         wrapper.lines += [f"state, signals = {state}, {signals}", f"if state[{PHASE}] != {phase}:", "    return"]
         return wrapper
 
-    def _wrap(self, call: Call, number: int, placed: Placed, names: dict[Leaf, Leaf], ends_iteration: bool) -> Wrapper:
-        wrapper, layout = self._guarded(RUNNING), self._layout
-        wrapper.lines.append(f"note_stage(state, signals, {wrapper.by_value(np.int64(number))})")
+    def _traced(self, call: Call) -> Wrapper:
+        wrapper = self._guarded(RUNNING)
+        number = wrapper.by_value(np.int64(self._body.calls.index(call) + 1))
+        wrapper.lines.append(f"note_stage(state, signals, {number})")
+        return wrapper
+
+    def _nest(self, call: SolveCall, solve: EmbeddedSolve, placed: Placed, names: dict[Leaf, Leaf]) -> NestedSolve:
+        beginning, ending = self._traced(call), self._guarded(RUNNING)
+        emit, rtol = self._operand_writer(beginning, placed, names), call.operands.rtol
+        given = call.looked_up({leaf: emit(leaf) for leaf in call.operands if leaf is not None})
+        solve.write_beginning(beginning, given, rtol_is_array=rtol is not None and isinstance(placed[rtol], View))
+        solve.write_ending(ending, self._operand_writer(ending, placed, names)(call.operands.out))
+        ending.lines += [f"if status == {solve_kernels.CONVERGED}:", "    return"]
+        self._write_swaps(ending, names)
+        ending.lines.append("end_midway(state, signals)")
+        return solve.nested(call.name, beginning, ending, given.values is not None, self._signals)
+
+    def _operand_writer(self, wrapper: Wrapper, placed: Placed, names: dict[Leaf, Leaf]) -> Callable[[Leaf], str]:
+        """The function passes an operand to that kernel, and returns its expression there."""
+        layout = self._layout
         members: dict[int, list[str]] = {}
 
         def emit(leaf: Leaf) -> str:
@@ -142,22 +180,23 @@ class GuardedLoop:
                 word = layout.holder_word[names[leaf]]
                 wrapper.lines.append(f"named_{word} = {_choice(members[index], f'state[{word}]')}")
                 return f"named_{word}"  # a choice inside the call would get the user's kernel compiled twice
-            if isinstance(leaf, Param) and isinstance(
-                value, np.generic
-            ):  # read from memory: no rebuild for a new value
+            if isinstance(leaf, Param) and isinstance(value, np.generic):  # from memory: no rebuild for a new value
                 address = self._state + 8 * layout.scalar_word[leaf]
-                return load(wrapper.parameter(Pointer(stored_type(value.dtype)), [address]), "0", value.dtype)
+                return load(wrapper.pointer(address, stored_type(value.dtype)), "0", value.dtype)
             return wrapper.by_value(value)
 
-        wrapper.write_call(call, emit, go_on_after_error=ends_iteration)
-        return wrapper
+        return emit
 
-    def _write_ending(self, wrapper: Wrapper, names: dict[Leaf, Leaf], errors: list[int]) -> None:
+    def _write_swaps(self, wrapper: Wrapper, names: dict[Leaf, Leaf]) -> None:
+        """Those of the iteration so far."""
         if names:
             word = self._layout.holder_word
             new, old = (", ".join(f"state[{word[leaf]}]" for leaf in side) for side in (names, names.values()))
             wrapper.lines.append(f"{new} = {old}")
-        raised = [f"{wrapper.parameter(Pointer(np.dtype(np.int32)), [address])}[0] != 0" for address in errors]
+
+    def _write_ending(self, wrapper: Wrapper, names: dict[Leaf, Leaf], errors: list[int]) -> None:
+        self._write_swaps(wrapper, names)
+        raised = [f"{wrapper.pointer(address, np.dtype(np.int32))}[0] != 0" for address in errors]
         wrapper.lines.append(f"end_iteration(state, signals, {' or '.join(raised) or False})")
 
     def _settle(self, group: list[Leaf], placed: Placed) -> Launch:

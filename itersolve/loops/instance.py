@@ -24,7 +24,9 @@ from itersolve.loops.graph_build import Build
 from itersolve.loops.graph_nodes import GraphNode, walk
 from itersolve.loops.operands import Fixed, Leaf, Param, leaves
 from itersolve.loops.placeholders import ParamTypes, PlaceholderValues
+from itersolve.loops.solves import Embedded, arrays_read_by, embedded
 from itersolve.loops.targets import Targets
+from itersolve.solving.embedded.solve import EmbeddedSolve
 from itersolve.support.profiles import Profile, Stopwatch
 
 
@@ -34,6 +36,7 @@ class _Held:
 
     stream: Stream
     failure: MappedWords
+    solves: list[EmbeddedSolve] = field(default_factory=list)
     build: Build | None = None
     executable: Executable | None = None
     host_arguments: dict[GraphNode, tuple[object, ...]] = field(default_factory=dict)
@@ -51,10 +54,14 @@ class _Held:
         return call
 
 
-def _finish(stream: Stream, failure: MappedWords) -> None:
-    """Runs before the instance lets go of its operands. It holds none of them, since they may hold the instance."""
+def _finish(stream: Stream, failure: MappedWords, solves: list[EmbeddedSolve]) -> None:
+    """Runs before the instance lets go of its operands. It holds none of them, since they may hold the instance.
+
+    It does hold the solves, whose memory a garbage collection could otherwise free first.
+    """
     with contextlib.suppress(Error), stream.device.context:
         stream.wait("finishing a graph")
+    solves.clear()
     failure.close()
     stream.close()
 
@@ -106,6 +113,7 @@ class Instance:
                 held.failure.words[0] = 0
                 for call, launch in held.build.launches.items():
                     raise_exception(launch, call.label, held.stream)
+                _warn_of_solves(held.build.solves, held.stream)
             if errors:
                 raise Error(f"{errors[0][0]._label} raised {errors[0][1]!r}") from errors[0][1]
             if status:
@@ -128,7 +136,7 @@ class Instance:
             if self._held is not None:
                 self._release()
             self._closed, self._held, self._nodes, self._calls, self._host_nodes = True, None, (), [], []
-            self._targets = Targets(())
+            self._targets, self._key = Targets(()), None
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a graph's instance cannot be pickled or copied: call instantiate() for another")
@@ -150,7 +158,9 @@ class Instance:
         with held.stream.device.context, labelled("launch graph"):
             arrays = [value for value in held.build.values.values() if isinstance(value, DeviceArray)]
             # Captured work uses arrays that are not known here, so without a stream it follows the default one.
-            wait_for_producers(held.stream, arrays, callers_stream or LEGACY_STREAM)
+            wait_for_producers(
+                held.stream, [*arrays, *arrays_read_by(held.build.solves)], callers_stream or LEGACY_STREAM
+            )
             self._targets.note_writes(held.build.values)
             held.executable.enqueue(held.stream)
             if callers_stream is not None:
@@ -168,7 +178,10 @@ class Instance:
         self._targets.check(values)
 
         held = self._held or self._open([value for value in values.values() if isinstance(value, DeviceArray)])
-        key = [v.tobytes() if isinstance(v, np.generic) else view_of(v) for v in values.values()], shapes, timed
+        with held.stream.device.context:
+            solves = embedded(self._calls, values, held.stream.device, held.build.solves if held.build else {})
+        places = [v.tobytes() if isinstance(v, np.generic) else view_of(v) for v in values.values()]
+        key = places, shapes, timed, solves
         rebound = {node: [*map(id, args)] for node, args in arguments.items()} != {
             node: [*map(id, args)] for node, args in held.host_arguments.items()
         }
@@ -176,7 +189,8 @@ class Instance:
             self.wait()  # earlier launches still use the old values
         if key != self._key:
             with held.stream.device.context, labelled("build graph"):
-                self._rebuild(held, Build(held.stream, values, shapes, held.host_call, held.failure.address, timed))
+                build = Build(held.stream, values, shapes, held.host_call, held.failure.address, solves, timed)
+                self._rebuild(held, build)
         assert held.build is not None
         held.host_arguments.update(arguments)
         held.build.values, self._key, self._types = values, key, bindings.types
@@ -187,7 +201,7 @@ class Instance:
         device = get_device(next(index for index in indices if index is not None))
         with device.context:
             self._held = _Held(Stream(device), MappedWords(device, 1))
-        self._release = weakref.finalize(self, _finish, self._held.stream, self._held.failure)
+        self._release = weakref.finalize(self, _finish, self._held.stream, self._held.failure, self._held.solves)
         return self._held
 
     def _rebuild(self, held: _Held, build: Build) -> None:
@@ -195,9 +209,18 @@ class Instance:
             if isinstance(value, DeviceArray):
                 value.check_on(held.stream.device.index)
         with build.graph(self._nodes) as graph:
-            if held.executable is None or build.launched_by_device or not held.executable.update(graph):
+            if held.executable is None or build.launched_by_device or build.solves or not held.executable.update(graph):
                 held.executable = Executable(graph, held.stream)
-        held.build = build
+        held.build, held.solves[:] = build, build.solves.values()
+
+
+def _warn_of_solves(solves: Embedded, stream: Stream) -> None:
+    """Once for all launches since the last wait."""
+    for call, solve in solves.items():
+        if (tally := solve.read_tally(stream)).solves:
+            solve.clear_tally(stream)
+            how_often = f" in {tally.failures:,} of {tally.solves:,} launches" * (tally.solves > 1)
+            solve.warn(f"{call.label} failed{how_often}: " if tally.failures else f"{call.label}: ", tally)
 
 
 def _has_placeholders(call: Call) -> bool:

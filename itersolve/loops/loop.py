@@ -19,7 +19,9 @@ from itersolve.loops.outcome import Outcome
 from itersolve.loops.placeholders import ParamTypes, PlaceholderValues
 from itersolve.loops.runner import GpuRunner
 from itersolve.loops.simulated import SimulatedRunner
+from itersolve.loops.solves import embedded, solve_call, why_not_round
 from itersolve.modes.choice import GPU_MODES, check_mode, check_unroll, why_not_on
+from itersolve.solving.embedded.operands import Operands
 from itersolve.support.checks import check_integer
 from itersolve.support.handles import CallLock, Cancellation, Handle, Start
 from itersolve.support.interrupts import uninterrupted
@@ -78,6 +80,24 @@ class Loop:
     def copy(self, dst: object, src: object, *, name: str | None = None) -> None:
         """Adds a stage that copies between two arrays of one shape."""
         self._append(elementwise_call(self._next_stage, "copy", dst, src, name))
+
+    def solve(
+        self,
+        solver: object,
+        b: object,
+        *,
+        out: object,
+        x0: object = None,
+        values: object = None,
+        rtol: object = None,
+        name: str | None = None,
+    ) -> None:
+        """Adds `solver.solve(b, x0, out=out)`, after `solver.update(values=values)` if there are any.
+
+        It runs the solver's present method and preconditioner. If it fails, the loop ends there, with a warning.
+        `rtol` may be a number, a Param or an array of one entry.
+        """
+        self._append(solve_call(self._next_stage, solver, Operands(out, b, x0, values, rtol), name))
 
     def swap(self, a: object, b: object) -> None:
         """Adds `a, b = b, a`. After a run, each array holds what its name would."""
@@ -152,7 +172,7 @@ class Loop:
 
         def start(cancellation: Cancellation) -> Callable[[], Outcome]:
             if not self._body.calls:
-                raise ValueError("this Loop has no stages: add one with add(), fill() or copy()")
+                raise ValueError("this Loop has no stages: add one with add(), solve(), fill() or copy()")
             if maxiter is None and not self._body.can_stop:
                 raise ValueError("this Loop would never end: pass loop.stop to a kernel, or give maxiter")
             bindings = PlaceholderValues(params, self._types)
@@ -185,8 +205,9 @@ class Loop:
     def _modes(self, params: Params) -> list[str]:
         if is_simulated():
             return ["plain"]
-        gpu = self._gpu(self._body.bind(PlaceholderValues(params, self._types)))
-        return [mode for mode in GPU_MODES if why_not_on(gpu, mode) is None]
+        gpu = self._gpu(bound := self._body.bind(PlaceholderValues(params, self._types)))
+        solves = embedded(self._body.calls, bound.values, gpu, {})
+        return [mode for mode in GPU_MODES if not (why_not_on(gpu, mode) or why_not_round(solves, mode))]
 
     def _in_mode(self, mode: str, unroll: int | str | None) -> Loop:
         """The same stages, driven in another way."""

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,9 @@ from itersolve.gpu.values import view_of
 from itersolve.loops.body import Body, Bound, Swap
 from itersolve.loops.calls import Call
 from itersolve.loops.operands import Leaf, Operand, rebuilt
-from itersolve.loops.outcome import Outcome
+from itersolve.loops.outcome import Outcome, SolveStage
+from itersolve.loops.solves import SolveCall, failure_in, solve_calls
+from itersolve.solving.embedded.embedder import Embedder
 from itersolve.support.handles import Cancellation
 from itersolve.support.profiles import Stopwatch
 
@@ -36,20 +39,43 @@ class SimulatedRunner:
 
         def complete() -> Outcome:
             names, stop, done = dict(given), given[body.stop], 0
+            solves = dict.fromkeys(solve_calls(body.calls), SolveStage(0, None))
+
+            def run_iteration() -> bool:
+                """False if a solve fails."""
+                for step in body.steps:
+                    started = time.perf_counter()
+                    if isinstance(step, Swap):
+                        names[step.left], names[step.right] = names[step.right], names[step.left]
+                        continue
+                    if isinstance(step, SolveCall):
+                        operands, context = step.looked_up(names), failure_in(step, done)
+                        solve = partial(
+                            Embedder.solve_on_host, given=operands, context=context, cancellation=cancellation
+                        )
+                        result = step.with_embedder(solve)
+                        solves[step] = SolveStage(solves[step].iterations + result.iterations, result.status)
+                    else:
+                        _run(step, names, shapes[step])
+                    if stopwatch is not None:
+                        stopwatch.add(step, step.name, time.perf_counter() - started)
+                    if isinstance(step, SolveCall) and solves[step]._has_failed:
+                        stop[0] = 0
+                        return False
+                return True
+
             try:
                 while done < maxiter and not stop[0]:
                     cancellation.check()
-                    for step in body.steps:
-                        if isinstance(step, Swap):
-                            names[step.left], names[step.right] = names[step.right], names[step.left]
-                        else:
-                            _run(step, names, shapes[step], stopwatch)
+                    if not run_iteration():
+                        break
                     given[body.iteration][0] = done = done + 1
             finally:
                 moved = {leaf: array.copy() for leaf, array in names.items() if array is not given[leaf]}
                 for leaf, entries in moved.items():
                     given[leaf][...] = entries
-            return Outcome(iterations=done, stopped=bool(stop[0]), launches=done * len(shapes), mode="plain")
+            launches, stages = done * len(shapes), tuple(solves.values())
+            return Outcome(iterations=done, stopped=bool(stop[0]), launches=launches, mode="plain", solves=stages)
 
         return complete
 
@@ -59,13 +85,11 @@ class SimulatedRunner:
     close = abort
 
 
-def _run(
-    call: Call, names: dict[Leaf, Any], shape: tuple[Dimensions, Dimensions] | None, stopwatch: Stopwatch | None
-) -> None:
+def _run(call: Call, names: dict[Leaf, Any], shape: tuple[Dimensions, Dimensions] | None) -> None:
     def value(operand: Operand) -> Any:
         return rebuilt(operand, map(value, operand)) if isinstance(operand, tuple) else names[operand]
 
-    args, started = value(call.args), time.perf_counter()
+    args = value(call.args)
     if shape is None:
         args[0][...] = args[1]
     else:
@@ -73,5 +97,3 @@ def _run(
             call.kernel[(*shape, 0, call.shared_bytes)](*map(as_simulated, args))
         except Exception as error:
             raise Error(f"{call.label} raised {error!r}") from error
-    if stopwatch is not None:
-        stopwatch.add(call, call.name, time.perf_counter() - started)

@@ -1,7 +1,9 @@
 """A graph of `unroll` iterations, recorded by stream capture."""
 
 from itersolve.gpu.capture import Capture
+from itersolve.gpu.foreign_capture import add_to_capture
 from itersolve.gpu.graphs import Executable
+from itersolve.gpu.launch import Launch
 from itersolve.gpu.stream import Stream
 from itersolve.modes.mode import GraphMode
 from itersolve.support.interrupts import uninterrupted
@@ -18,7 +20,10 @@ class Captured(GraphMode):
     @uninterrupted()
     def _trip(self, recorder: Stream, unroll: int) -> Executable:
         with Capture(recorder.device, recorder.handle) as capture:
-            for launch in self.schedule.trip(unroll):
-                launch.enqueue(recorder)
+            for step in self.schedule.trip(unroll):
+                if isinstance(step, Launch):
+                    step.enqueue(recorder)
+                else:
+                    add_to_capture(recorder.device, recorder.handle, step.add_to)
         with capture.graph as graph:
             return Executable(graph, self.stream)

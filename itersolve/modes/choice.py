@@ -3,6 +3,7 @@
 import math
 from functools import partial
 
+from itersolve.gpu.control import why_no_while_nodes
 from itersolve.gpu.device import Device
 from itersolve.gpu.stream import Stream
 from itersolve.modes.captured import Captured
@@ -10,8 +11,10 @@ from itersolve.modes.conditional import Conditional
 from itersolve.modes.explicit import Explicit
 from itersolve.modes.head_start import HeadStart
 from itersolve.modes.mode import Mode
+from itersolve.modes.nested import NestedSolve
 from itersolve.modes.plain import Plain
 from itersolve.modes.schedule import Schedule
+from itersolve.modes.stepwise import Stepwise
 from itersolve.modes.tail import Tail
 from itersolve.support.checks import check_integer, check_name
 
@@ -53,10 +56,17 @@ def resolve_mode(gpu: Device, mode: str) -> str:
     return mode
 
 
+def why_not_round_a_while_node(mode: str) -> str | None:
+    """For a loop in which a solve has one. The plain mode drives that from the host."""
+    if mode == "tail":
+        return "a graph that is launched from the device cannot hold its WHILE node"
+    return None if mode == "plain" else why_no_while_nodes()
+
+
 def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None, seconds_each: float = 0.0) -> Mode:
     """The mode may be "auto". `seconds_each` is an estimate for an iteration, if there is one."""
     is_automatic, mode = mode == "auto" and unroll is None, resolve_mode(stream.device, mode)
-    kernels = len(schedule.phases[schedule.body])
+    kernels = sum(step.kernels for step in schedule.phases[schedule.body])
     unrolls = [max(1, budget // kernels) for budget in _KERNELS_PER_TRIP]
     is_heavy = seconds_each * unrolls[-1] > _LONG_TRIP_SECONDS
     if is_heavy:
@@ -66,7 +76,10 @@ def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None
     if schedule.before and mode in ("conditional", "tail") and not is_heavy:
         unrolls.insert(0, 0)  # a solve may be over before its first iteration, and here another trip is cheap
     growing = tuple(sorted({min(count, unrolls[-1]) for count in unrolls}))
-    build = partial(GPU_MODES[mode], schedule, stream, growing if unroll is None else (unroll,))
+    is_stepwise = mode == "plain" and any(isinstance(step, NestedSolve) for step in schedule.phases[schedule.body])
+    build = partial(
+        Stepwise if is_stepwise else GPU_MODES[mode], schedule, stream, growing if unroll is None else (unroll,)
+    )
     if is_automatic and seconds_each and (is_heavy or kernels > _MANY_KERNELS):
         return HeadStart(schedule, stream, growing, max(growing[-1], _FEWEST_BY_HAND), build)
     return build()

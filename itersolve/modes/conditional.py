@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from itersolve.gpu.control import control_launch, why_driver_lacks
+from itersolve.gpu.control import control_launch, why_no_while_nodes
 from itersolve.gpu.graphs import After, Builder, DriverGraph, Executable
 from itersolve.modes.mode import GraphMode
 from itersolve.modes.schedule import CANCEL
@@ -13,7 +13,7 @@ class Conditional(GraphMode):
 
     @classmethod
     def why_unavailable(cls) -> str | None:
-        return why_driver_lacks("WHILE nodes", (12, 4))
+        return why_no_while_nodes()
 
     def build(self) -> list[Executable]:
         """With three unrolls: trip; IF { trip; WHILE { trip } }."""
@@ -24,10 +24,10 @@ class Conditional(GraphMode):
             condition = graph.new_condition()
             for number, unroll in enumerate(first):
                 if number:
-                    body = body.add_conditional("IF", condition, after)
+                    body, _ = body.add_conditional("IF", condition, after)
                     condition = body.new_condition()
                 after = self._add_trip(body, unroll, condition)
-            self._add_trip(body.add_conditional("WHILE", condition, after), last, condition)
+            self._add_trip(body.add_conditional("WHILE", condition, after)[0], last, condition)
             return [Executable(graph, self.stream)]
 
     def _add_trip(self, body: Builder, unroll: int, condition: Any) -> After:

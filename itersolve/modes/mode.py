@@ -2,11 +2,11 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from typing import ClassVar
+from typing import ClassVar, cast
 
 from itersolve.errors import Error
 from itersolve.gpu.graphs import Executable
-from itersolve.gpu.launch import enqueue_all
+from itersolve.gpu.launch import Launch, enqueue_all
 from itersolve.gpu.ranges import labelled
 from itersolve.gpu.stream import Stream
 from itersolve.modes.schedule import CANCEL, FAILURE, FLAG, HALTED, SIGNALS, Schedule
@@ -79,7 +79,7 @@ class Mode(ABC):
         self.schedule.signals.words[CANCEL] = 1
 
     def _launch_each(self, phase: int) -> None:
-        launches = self.schedule.phases.get(phase, ())
+        launches = cast(tuple[Launch, ...], self.schedule.phases.get(phase, ()))  # `Stepwise` takes other steps
         self.launches += len(launches)
         remaining = iter(launches)
         try:

@@ -18,7 +18,7 @@ class Persistent(Mode):
         self._launch, self._after_slice = launch, after_slice
 
     def advance(self, phase: int) -> None:
-        self._launch.enqueue_together(self.stream)
+        self._launch.enqueue(self.stream)
         self.launches += 1
 
     def wait_for_phase(self) -> int:

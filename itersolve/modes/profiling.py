@@ -21,7 +21,7 @@ class Profiling(Plain):
             with DriverGraph(stream.device) as graph:
                 node = graph.add_event(events[0], [])
                 for launch, event in zip(launches, events[1:], strict=True):
-                    node = graph.add_event(event, [graph.add_kernel(launch, [node])])
+                    node = graph.add_event(event, graph.add_chain([launch], [node]))
                     stopwatch.add(launch, launch.name, 0.0, count=0)
                 self._graphs[phase] = Executable(graph, stream), events
 

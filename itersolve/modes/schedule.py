@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from itersolve.gpu.launch import Launch
+from itersolve.gpu.graphs import Step
 from itersolve.gpu.memory import MappedWords
 
 HALTED = 0
@@ -21,7 +21,7 @@ class Schedule:
     The kernels of the phase HALTED, if there are any, run once at the end.
     """
 
-    phases: Mapping[int, tuple[Launch, ...]]
+    phases: Mapping[int, tuple[Step, ...]]
     before: tuple[int, ...]
     body: int  # one iteration
     after: tuple[int, ...]
@@ -32,7 +32,7 @@ class Schedule:
     def phases_of_trip(self, unroll: int) -> tuple[int, ...]:
         return *self.before, *[self.body] * unroll, *self.after, HALTED
 
-    def trip(self, unroll: int) -> list[Launch]:
+    def trip(self, unroll: int) -> list[Step]:
         return [launch for phase in self.phases_of_trip(unroll) for launch in self.phases.get(phase, ())]
 
     def signal_address(self, word: int) -> int:

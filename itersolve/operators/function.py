@@ -14,8 +14,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from itersolve.gpu.arrays import DeviceArray
+from itersolve.gpu.libraries import library_of
 from itersolve.gpu.transfer import as_host
-from itersolve.gpu.values import as_value
+from itersolve.gpu.values import Value, as_value
 from itersolve.operators.frozen import frozen, restored, snapshot_of
 from itersolve.operators.matvec import Matvec
 from itersolve.sparse.inputs import checked_vector
@@ -130,7 +131,7 @@ class Operator:
             check_integer(f"each extent of args[{number}]", max(value.shape, default=0), 0, 2**32 - 1)
             if isinstance(value, DeviceArray) and value.view.layout != "C":
                 raise ValueError(f"{value.name} is held by reference, so it must be C-contiguous")
-        return tuple(value if isinstance(value, DeviceArray) else np.array(value, order="C") for value in values)
+        return tuple(map(_held, args, values))
 
     def _with_args(self, args: object) -> Operator:
         """Each keeps its type, so that nothing is compiled."""
@@ -149,6 +150,12 @@ class Operator:
             kept.append(value)
         changed._args = tuple(kept)
         return changed
+
+
+def _held(given: object, value: Value) -> HostArray | DeviceArray:
+    """A device array is not copied, nor is one of Numba's simulator, which is in host memory."""
+    is_on_device = isinstance(value, DeviceArray) or library_of(given) == "numba"
+    return value if is_on_device and not isinstance(value, np.generic) else np.array(value, order="C")
 
 
 def as_operator(given: Any, name: str) -> Operator | None:

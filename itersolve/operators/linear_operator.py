@@ -78,7 +78,7 @@ class LinearOperator(ABC):
         diagonal, report = self._diagonal(), self.queue.report(2)
         own_dtype = real_part(dtype) if absolute or self.dtype.kind != "c" else in_precision_of(self.dtype, dtype)
         inverse = diagonal.inverse(own_dtype, absolute, needed_by is None, report)
-        if needed_by is not None and checks:
+        if needed_by is not None and checks and self.queue.can_wait:
             from_the_end, count = self.queue.read(report).tolist()
             if count:
                 others = f" and {count - 1:,} more" if count > 1 else ""

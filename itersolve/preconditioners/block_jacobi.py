@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from itersolve.compiler.bindings import Size
 from itersolve.operators.linear_operator import LinearOperator
-from itersolve.preconditioners.preconditioner import Preconditioner, Product
+from itersolve.preconditioners.preconditioner import Preconditioner, Product, SetUpPreconditioner
 from itersolve.sparse.blocks import inverted_blocks
 from itersolve.sparse.formats.block_diagonal import BlockDiagonalMatrix
-from itersolve.sparse.matrix import first_non_finite
+from itersolve.sparse.matrix import converted, first_non_finite
 from itersolve.support.checks import check_integer
 from itersolve.support.dtypes import DType, in_precision_of
 
@@ -27,8 +27,8 @@ class BlockJacobi(Preconditioner):
 
     def _set_up(self, A: LinearOperator, dtype: DType) -> Product:
         matrix, size = A.entries("block Jacobi", 'use M="jacobi"'), min(self.blocksize, max(A.rows, 1))
-        values = A.queue.take(inverted_blocks(matrix, size), in_precision_of(A.dtype, dtype), borrow=True)
-        if (position := first_non_finite(A.queue, values)) is not None:
+        values = converted(A.queue, inverted_blocks(matrix, size), in_precision_of(A.dtype, dtype))
+        if A.queue.can_wait and (position := first_non_finite(A.queue, values)) is not None:
             first = position // size**2 * size
             raise ValueError(
                 f"block Jacobi inverts the blocks on the diagonal of A, and that of rows {first} to "
@@ -36,3 +36,6 @@ class BlockJacobi(Preconditioner):
             )
         inverse = BlockDiagonalMatrix("M", A.space, A.space, values.dtype, values, Size(size), Size(A.rows))
         return Product(inverse, f"blocks of {size}")
+
+    def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
+        return None

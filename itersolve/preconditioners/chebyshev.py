@@ -85,3 +85,6 @@ class Chebyshev(Preconditioner):
         else:
             low, high = map(float, self.bounds)
         return Polynomial.of(A.stored(dtype), scaling, low, high, self.degree)
+
+    def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
+        return "it has no bounds=, and estimates them on the host" if self.bounds is None else None

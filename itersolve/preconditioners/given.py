@@ -13,7 +13,7 @@ from itersolve.operators.given import Given, as_given_operator, linear_operator,
 from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
 from itersolve.operators.matrix_free import MatrixFreeOperator
 from itersolve.operators.probing import Probe, probe
-from itersolve.preconditioners.preconditioner import Preconditioner, Product
+from itersolve.preconditioners.preconditioner import Preconditioner, Product, SetUpPreconditioner
 from itersolve.sparse.diagonal import sign_of_diagonal
 from itersolve.sparse.symmetry import is_roughly_hermitian
 from itersolve.support.dtypes import DType
@@ -43,6 +43,9 @@ class GivenMatrix(Preconditioner):
     def _set_up(self, A: LinearOperator, dtype: DType) -> Product:
         matrix = self._M.stored(dtype)
         return (_NegatedProduct if self._is_negated else Product)(matrix, str(matrix))
+
+    def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
+        return None  # it does not depend on A
 
     def _dtypes(self) -> tuple[DType, ...]:
         return (self._M.dtype,)

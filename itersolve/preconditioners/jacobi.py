@@ -36,3 +36,6 @@ class Jacobi(Preconditioner):
 
     def _as_definite(self, A: LinearOperator) -> Preconditioner:
         return replace(self, _absolute=True)
+
+    def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
+        return None

@@ -132,6 +132,10 @@ class Preconditioner:
         """For a matrix that has changed. It may reuse parts of the old one, which stays as it is."""
         return self._set_up(A, dtype)
 
+    def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
+        """None if `_refreshed` does without the host when the queue cannot wait."""
+        return "its set-up needs the host"
+
     def _dtypes(self) -> tuple[DType, ...]:
         """Of its own data, which takes part in promotion."""
         return ()

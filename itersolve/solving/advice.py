@@ -60,11 +60,15 @@ class Tried(NamedTuple):
 
 
 def what_was_tried(
-    chain: FallbackChain, candidates: list[Candidate], precision: Precision, left_out: dict[str, str]
+    chain: FallbackChain,
+    candidates: list[Candidate],
+    precision: Precision,
+    left_out: dict[str, str],
+    looks_at_entries: bool = True,
 ) -> Tried:
     A = chain.A
     is_hermitian = None
-    if candidates[-1].method._needs_hermitian_matrix and isinstance(A, MatrixOperator):
+    if looks_at_entries and candidates[-1].method._needs_hermitian_matrix and isinstance(A, MatrixOperator):
         is_hermitian = bool(A.classified(tests_symmetry=True)[0].all())
     auto_differs = False
     if chain.method is not None:
@@ -84,11 +88,11 @@ def what_was_tried(
     )
 
 
-def warn_of_failure(result: Result, first_residual: float, tolerance: float, tried: Tried) -> None:
+def warn_of_failure(result: Result, first_residual: float, tolerance: float, tried: Tried, context: str = "") -> None:
     cause = _cause(result.status, result.iterations, result.residual, first_residual)
     text = (
-        f"{result.method} ended with {result.status.name} after {result.iterations:,} iterations: the residual is "
-        f"{result.residual:.2e} and the tolerance {tolerance:.2e}. "
+        f"{context}{result.method} ended with {result.status.name} after {result.iterations:,} iterations: the "
+        f"residual is {result.residual:.2e} and the tolerance {tolerance:.2e}. "
     )
     text += f"It tried {result._course}. " if result._course else ""
     is_near_the_end = result.status is Status.STAGNATED or result.residual < 1e-3 * first_residual
@@ -111,11 +115,11 @@ def warn_of_failures(
         _warn(text + _explanation(status, cause, tried, result.x, first_residuals[first], status is Status.STAGNATED))
 
 
-def warn_of_doubt(accuracy: Accuracy, chain: FallbackChain) -> None:
+def warn_of_doubt(accuracy: Accuracy, chain: FallbackChain, context: str = "") -> None:
     """For a solve that has converged."""
     if is_doubtful(accuracy):
         reason = why_doubtful(accuracy, chain.method is not None, chain.A.has_entries)
-        _warn(f"The residual meets the tolerance, but x is probably inaccurate: {reason}", AccuracyWarning)
+        _warn(f"{context}The residual meets the tolerance, but x is probably inaccurate: {reason}", AccuracyWarning)
 
 
 def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackChain) -> None:

@@ -62,23 +62,32 @@ class Changes:
             raise ValueError("args= updates an Operator, and the solver has a matrix: use A or values=")
         return self.with_operator(old, old.operator._with_args(args))
 
-    def checked_values(self, A: LinearOperator, values: object, systems: int | None = None) -> Vector:
+    @property
+    def value_order(self) -> ValueOrder:
         if self._order is None or not self._takes_values:
             raise ValueError("values= needs a solver made with a dense, CSR, CSC, COO or BSR matrix: use update(A)")
-        view, shape = checked_array(values, "values"), self._order.shape
+        return self._order
+
+    def checked_values(self, A: LinearOperator, values: object, systems: int | None = None) -> Vector:
+        self.check_values(A, view := checked_array(values, "values"), systems)
+        return view
+
+    def check_values(self, A: LinearOperator, view: Vector, systems: int | None = None) -> None:
+        shape = self.value_order.shape
         lead = () if systems is None else (systems,)
         if view.shape not in ((*lead, *shape), (*lead, prod(shape))):
             raise ValueError(f"values has shape {view.shape}, and the solver's first matrix needs {(*lead, *shape)}")
         _check_fits(view.dtype, "values", A.dtype)
         if A.queue.gpu is not None and isinstance(view, DeviceArray):
             view.check_on(A.queue.gpu.index)
-        return view
 
-    def with_values(self, old: LinearOperator, values: Vector, systems: int | None = None) -> MatrixOperator:
+    def with_values(
+        self, old: LinearOperator, values: Vector, systems: int | None = None, is_checked: bool = True
+    ) -> MatrixOperator:
         """With `systems`, the matrices of a batch, which may be in the caller's memory."""
         assert self._order is not None and isinstance(old, MatrixOperator)
         matrix = self._order.matrix(values, old.dtype, systems or 1, borrow=systems is not None)
-        is_checked = systems is None and not isinstance(values, DeviceArray)
+        is_checked &= systems is None and not isinstance(values, DeviceArray)
         return old.with_matrix(self._on_stored_pattern(old, matrix), is_checked)
 
     def _on_stored_pattern(self, old: MatrixOperator, matrix: SparseMatrix) -> SparseMatrix:

@@ -91,10 +91,13 @@ class CompiledSolve:
         engine, look_at = self.engine, NEVER if request.overseer is None else request.overseer.begin(self._step_work)
         with engine.active():
             engine.follow([v for v in (request.b, request.x0, request.x) if v is not None], request.stream)
-            goals = {"aim": request.aim or 1.0, "overshoot": self.candidate.overshoot}
-            engine.reset(request.limits | goals | {"pause_at": _next_pause(request, 0, look_at)})
+            self.reset(request.limits, request.aim or 1.0, _next_pause(request, 0, look_at))
             engine.start("check", request.stopwatch, {"b": request.b, "solution": request.x0})
         return lambda: self._complete(request, cancellation, look_at)
+
+    def reset(self, limits: dict[str, float], aim: float, pause_at: int) -> None:
+        """Sets the host's copy of the scalars for a new solve."""
+        self.engine.reset(limits | {"aim": aim, "overshoot": self.candidate.overshoot, "pause_at": pause_at})
 
     def abort(self) -> None:
         with self.engine.active():
@@ -126,13 +129,18 @@ class CompiledSolve:
                 engine.read("best" if answer == Answer.BEST else "solution", request.x)
         if request.overseer is not None:
             request.overseer.end(iterations)
+        return self.outcome(launches, history)
+
+    def outcome(self, launches: int, history: list[HostArray]) -> SolveOutcome:
+        """By the scalars, as the host last saw them."""
+        engine = self.engine
         ending = (
             Status(engine.get("status")),
             engine.get("handed_over") == 1,
             Accuracy(*map(engine.get, Accuracy._fields)),
         )
         norms = map(engine.get, ("residual", "first_norm", "tolerance", "inconsistency"))
-        return SolveOutcome(self.candidate, *ending, iterations, launches, history, *norms)
+        return SolveOutcome(self.candidate, *ending, engine.get("iterations"), launches, history, *norms)
 
     def _show(self, overseer: Overseer, iterations: int) -> int:
         """Returns the step of the next look. To end, the loop takes one more, after which any method can finish."""

@@ -73,6 +73,10 @@ class SolveOutcome:
     inconsistency: float
 
 
+def default_limits(precision: Precision, rows: int) -> dict[str, Any]:
+    return {"rtol": 1e-8 if precision.working.char in "dD" else 1e-5, "maxiter": max(1000, 10 * rows)}
+
+
 def checked_limits(rtol: Any, atol: Any, maxiter: Any) -> dict[str, Any]:
     """Those that are given."""
     limits: dict[str, Any] = {

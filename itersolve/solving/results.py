@@ -4,13 +4,12 @@ from itertools import groupby
 
 import numpy as np
 
-from itersolve.backends.engine import Engine
 from itersolve.result import Attempt, Result, Status
 from itersolve.solving.accuracy import error_estimate
 from itersolve.solving.request import SolveOutcome
 
 
-def result_of(outcomes: list[SolveOutcome], x: object, engine: Engine, timings: dict[str, float]) -> Result:
+def result_of(outcomes: list[SolveOutcome], x: object, device: str, mode: str, timings: dict[str, float]) -> Result:
     last, history = outcomes[-1], [part for outcome in outcomes for part in outcome.history]
     attempts = []
     for names, group in groupby(outcomes, _names):  # a restart with the same names is still the same attempt
@@ -27,8 +26,8 @@ def result_of(outcomes: list[SolveOutcome], x: object, engine: Engine, timings: 
         inconsistency=last.inconsistency,
         method=method,
         preconditioner=preconditioner,
-        mode=engine.mode,
-        device=engine.device,
+        mode=mode,
+        device=device,
         launches=sum(outcome.launches for outcome in outcomes),
         timings=timings,
         attempts=tuple(attempts),

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, cast
 
+from itersolve.gpu.foreign_capture import beside_a_capture, end_due_leases
 from itersolve.gpu.libraries import note_write
 from itersolve.gpu.stream import stream_handle
 from itersolve.operators.function import Operator
@@ -27,10 +28,13 @@ from itersolve.solving.advice import (
 from itersolve.solving.batch import Batch
 from itersolve.solving.candidates import checked_method
 from itersolve.solving.changes import Changes
+from itersolve.solving.embedded.embedder import Embedder
+from itersolve.solving.embedded.operands import Operands
+from itersolve.solving.embedded.recording import Recording, device_operands, refuse_during_capture, stream_to_record_on
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.ladder import Ladder
 from itersolve.solving.progress import with_progress_bar
-from itersolve.solving.request import Progress, Request, checked_limits
+from itersolve.solving.request import Progress, Request, checked_limits, default_limits
 from itersolve.solving.results import result_of
 from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.target import choose_target, cpu_answers_sooner, where_the_data_is
@@ -94,8 +98,10 @@ class Solver:
             if not isinstance(given, Operator):
                 get_ready_if_cache_is_empty()
             target = choose_target(device, mode, unroll, any(map(is_opaque, operators)), self._history)
+            refuse_during_capture(target.gpu, handle, next(iter(_expecting), None), "solve()" if _once else "Solver()")
 
         self._calls, self._vectors, self._changes = CallLock("Solver"), Vectors(), Changes()
+        self._gpu, self._embedder = target.gpu, cast(Embedder | None, None)
         with relaying_interrupts(), ExitStack() as undo:
             with clock.running():
                 queue = undo.enter_context(closing(target.new_queue()))
@@ -171,6 +177,8 @@ class Solver:
         limits = checked_limits(rtol, atol, maxiter)
         warn = self._warn if warn is None else check_flag("warn", warn)
 
+        self._refuse_during_capture("solve_many()", stream, B)
+
         def solve_all(cancellation: Cancellation) -> BatchResult:
             request = self._request(B, x0, limits, None, stream, batch=True)
             chain, changes = self._chain, self._changes
@@ -188,6 +196,29 @@ class Solver:
         with relaying_interrupts():
             return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
 
+    def record(self, b: Any, *, out: Any, x0: Any = None, values: Any = None, stream: Any = None) -> Recording:
+        """Adds a solve to the capture that is under way on the stream, which by default is the current one.
+
+        Each replay reads and writes these device arrays. With `values`, it first refreshes the matrix and the
+        preconditioner. The value returned has `result()`, for the latest replay.
+        """
+        if (gpu := self._gpu) is None:
+            raise ValueError('record() needs a solver on a GPU, and this one is on the CPU: make it with device="cuda"')
+        stream = self._stream if stream is None else stream
+        handle = stream_to_record_on(gpu, stream_handle(stream), out)
+        given = device_operands(out, b, x0, values)
+
+        def add() -> Recording:
+            with beside_a_capture(gpu):
+                end_due_leases()
+                recording = Recording(self._embedding.solve_for(Operands(*given), None), given, stream, handle)
+            self._embedding.leases.append(recording._lease)
+            note_write(out)
+            return recording
+
+        with relaying_interrupts():
+            return self._calls.call(add)
+
     def update(self, A: Any = None, *, values: Any = None, args: Any = None, M: str = "refresh") -> None:
         """Changes the matrix or the operator. If the change is refused, the solver stays as it was.
 
@@ -201,8 +232,11 @@ class Solver:
         check_name("M", M, ("refresh", "keep", "rebuild"))
         if sum(given is not None for given in (A, values, args)) > 1:
             raise ValueError("update takes one of A, values and args at a time")
+        self._refuse_during_capture("update()", None, values)
 
         def change() -> None:
+            if self._embedder is not None:
+                self._embedder.prepare_update(is_replaced=A is not None or values is not None)
             chain, changes = self._chain, self._changes
             new, queue = chain.A, chain.A.queue
             try:
@@ -216,6 +250,8 @@ class Solver:
                     elif A is not None:
                         new = changes.with_operator(chain.A, as_given_operator(A, "A"))
                 self._ladder.replace_operator(new, M)
+                if self._embedder is not None:
+                    self._embedder.note_update()
             finally:
                 queue.wait()
 
@@ -239,8 +275,10 @@ class Solver:
     def _release(self) -> None:
         if "_ladder" in vars(self):
             self._ladder.close()
-            self._chain.A.queue.close()
-            del self._ladder, self._x0, self._vectors, self._changes
+            end_due_leases()
+            if self._embedder is None or not self._embedder.solves:  # otherwise the last of them frees the matrix
+                self._chain.A.queue.close()
+            del self._ladder, self._x0, self._vectors, self._changes, self._embedder
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -255,11 +293,16 @@ class Solver:
         self.close()
 
     def _request(self, b: Any, x0: Any, limits: dict[str, Any], out: Any, stream: Any, batch: bool = False) -> Request:
-        chain = self._chain
-        b, x0, x, precision = self._vectors.checked(chain, b, x0, out, batch)
-        defaults = {"rtol": 1e-8 if precision.working.char in "dD" else 1e-5, "maxiter": max(1000, 10 * chain.A.rows)}
+        b, x0, x, precision = self._vectors.checked(self._chain, b, x0, out, batch)
         handle = stream_handle(self._stream if stream is None else stream)
-        return Request(b, x0, x, precision, defaults | self._limits | limits, self._history and not batch, handle)
+        if self._embedder is not None:
+            self._embedder.catch_up([b], handle)
+        limits = default_limits(precision, self._chain.A.rows) | self._limits | limits
+        return Request(b, x0, x, precision, limits, self._history and not batch, handle)
+
+    def _refuse_during_capture(self, what: str, stream: Any, array: Any) -> None:
+        """Before the call takes its turn: the clean-up after a failure there would end the capture."""
+        refuse_during_capture(self._gpu, stream_handle(self._stream if stream is None else stream), array, what)
 
     def _start(
         self,
@@ -273,6 +316,7 @@ class Solver:
         **hooks: Any,
     ) -> Start[Result]:
         warn = self._warn if warn is None else check_flag("warn", warn)
+        self._refuse_during_capture("solve()", stream, b)
 
         def start(cancellation: Cancellation) -> Callable[[], Result]:
             started = time.perf_counter()
@@ -287,7 +331,8 @@ class Solver:
                 timings, last = chain.clock.take(), course.outcomes[-1]
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 x = as_given(request.x, b) if out is None else out
-                result = result_of(course.outcomes, x, self._chain.latest.engine, timings)
+                engine = self._chain.latest.engine
+                result = result_of(course.outcomes, x, engine.device, engine.mode, timings)
                 first_residual = course.outcomes[0].first_residual
                 if self._is_for_spsolve:
                     warn_for_spsolve([result.status], result.residual, first_residual, request.precision.returned)
@@ -305,6 +350,14 @@ class Solver:
     def _solve_watched(self, b: Any, x0: Any, watch: Callable[[Progress], None]) -> Result:
         """Returns to the host after each iteration but the last."""
         return self._calls.run(self._start(b, x0, {}, watch=watch), self._abort)
+
+    @property
+    def _embedding(self) -> Embedder:
+        """Use it in a call that has its turn."""
+        if self._embedder is None:
+            guess = None if self._x0 is None else checked_vector(self._x0, "x0", self._chain.A.shape)
+            self._embedder = Embedder(self._ladder, self._changes, self._limits, guess, self._warn)
+        return self._embedder
 
     def _stay_on_this_rung(self) -> None:
         self._ladder.escalates = False

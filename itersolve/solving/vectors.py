@@ -66,6 +66,11 @@ def _checked_out(out: Any, b: Vector, dtype: np.dtype[Any], known: Vector | None
         view = np.asarray(out)
     else:
         raise TypeError(f"out must be an array, not {type(out).__name__}")
+    check_out(view, b, dtype)
+    return view
+
+
+def check_out(view: Vector, b: Vector, dtype: np.dtype[Any]) -> None:
     if view.shape != b.shape:
         raise ValueError(f"out has shape {view.shape}, but b has shape {b.shape}")
     if view.dtype != dtype:
@@ -76,4 +81,3 @@ def _checked_out(out: Any, b: Vector, dtype: np.dtype[Any], known: Vector | None
         raise ValueError("out is read-only, or a broadcast view")
     if written.overlaps(read):
         raise ValueError("out shares memory with b, which a solve never modifies")
-    return view

@@ -12,11 +12,15 @@ from itersolve.support.dtypes import DType, HostArray, real_part
 
 def checked_vector(vector: object, name: str, shape: tuple[int, ...], batch: bool = False) -> Vector:
     """A view of a vector of that shape, or flat; in a batch, of several. NaN on the device is left to the solve."""
-    view, rows = checked_array(vector, name), math.prod(shape)
+    check_shape(view := checked_array(vector, name), name, shape, batch)
+    return view
+
+
+def check_shape(view: Vector, name: str, shape: tuple[int, ...], batch: bool = False) -> None:
+    rows = math.prod(shape)
     if len(view.shape) <= batch or view.shape[batch:] not in (shape, (rows,), (rows, 1)):
         needed = f"(k, {', '.join(map(str, shape))})" if batch else shape
         raise ValueError(f"{name} has shape {view.shape}, but A has {rows:,} rows: it needs shape {needed}")
-    return view
 
 
 def checked_array(array: object, name: str) -> Vector:

@@ -89,7 +89,7 @@ def test_the_copier(cubin):
     assert cubin(kernel_code(copier.SOURCE, (9, 0))).startswith(b"\x7fELF")
 
 
-@pytest.mark.parametrize("name", ["set_condition", "go_on_with", "tail", "fire_and_forget"])
+@pytest.mark.parametrize("name", ["set_condition", "go_on_in", "go_on_with", "tail", "fire_and_forget"])
 def test_control_kernels(cubin, name):
     assert cubin(control_code(name, (9, 0))).startswith(b"\x7fELF")
 

@@ -20,10 +20,12 @@ from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.copier import Copier
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, load_kernel, load_wrapper
+from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import GpuArray, MappedWords
 from itersolve.gpu.stream import Stream
 from itersolve.gpu.transfer import copy_in, read_into
 from itersolve.modes.mode import Mode
+from itersolve.modes.nested import InnerLoop
 from itersolve.modes.schedule import FLAG, SIGNALS, Schedule
 from itersolve.support.handles import Cancellation
 from itersolve.support.profiles import Stopwatch
@@ -58,6 +60,10 @@ class CudaEngine(Engine):
 
     @abstractmethod
     def _profiling(self, stopwatch: Stopwatch) -> Mode: ...
+
+    @abstractmethod
+    def nested(self, outer_signals: MappedWords | None, started_at: int) -> Launch | InnerLoop:
+        """The whole loop as a step of another's graph, which sets the scalars. The arguments are an InnerLoop's."""
 
     @abstractmethod
     def _launches_alike(self, bindings: Bindings) -> bool:

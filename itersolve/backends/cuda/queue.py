@@ -1,8 +1,8 @@
 """Set-up on a GPU, on the stream that the solver's kernels run on too."""
 
 import array as packed
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from math import inf, prod, sqrt
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from itersolve.backends.cuda.shape import choose_lanes
+from itersolve.backends.cuda.tape import Tape, clear
 from itersolve.backends.kernel import Argument, SetUpKernel, Types, Variant, types_of, with_types
 from itersolve.backends.primitives import SCRATCH_ENTRIES
 from itersolve.backends.queue import Queue
@@ -18,7 +19,7 @@ from itersolve.gpu import bulk_upload, copier
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel, KernelSource, Library, load_kernel, prepare_kernels
-from itersolve.gpu.launch import Launcher
+from itersolve.gpu.launch import Launch, Launcher
 from itersolve.gpu.memory import Array, ArrayAllocator, GpuArray, on_host
 from itersolve.gpu.signatures import Pointer, View
 from itersolve.gpu.stream import Stream
@@ -42,6 +43,7 @@ LIBRARY = Library(_build, (Path(__file__), Path(__file__).parents[2] / "support"
 
 class GpuQueue(Queue):
     gpu: Device
+    _tape: Tape | None = None
 
     def __init__(self, gpu: Device) -> None:
         self.gpu, self._context, self._is_closed = gpu, gpu.context, False
@@ -53,7 +55,23 @@ class GpuQueue(Queue):
         return self.allocator.new(size, dtype, zeroed=False)
 
     def zeros(self, size: int, dtype: DType) -> GpuArray:
-        return self.allocator.new(size, dtype, zeroed=True)
+        array = self.allocator.new(size, dtype, zeroed=True)
+        if self._tape is not None:
+            self.run(clear, -(-array.nbytes // 8), array.view(INT))
+        return array
+
+    def report(self, words: int) -> GpuArray:
+        """A tape does not clear it, since nobody reads it there."""
+        return self.allocator.new(words, INT, zeroed=True)
+
+    @contextmanager
+    def taping(self) -> Iterator[Tape]:
+        """Notes the kernels that run meanwhile. Nothing may be read or copied."""
+        self._tape, self.can_wait = Tape(), False
+        try:
+            yield self._tape
+        finally:
+            self._tape, self.can_wait = None, True
 
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> GpuArray:
         size = prod(given.shape)
@@ -64,6 +82,7 @@ class GpuQueue(Queue):
                 return given
             if given.view.layout == "C":
                 return GpuArray(self.stream, given, given.view.address, size, dtype)
+        assert self.can_wait
         array = self.empty(size, dtype)
         with self._context, np.errstate(over="ignore"):  # the check for infinite entries reports it
             if isinstance(given, GpuArray):
@@ -79,6 +98,7 @@ class GpuQueue(Queue):
         return array if isinstance(array, GpuArray) and array.can_move else self.take(array, array.dtype)
 
     def read(self, array: Array) -> HostArray:
+        assert self.can_wait
         return on_host(array)
 
     def bound(self, kernel: SetUpKernel, items: int, *arguments: Argument, work: int = 1) -> Callable[[], None]:
@@ -89,6 +109,9 @@ class GpuQueue(Queue):
         words += [given.address if type(given) is GpuArray else given for given in arguments]  # type: ignore[misc]
         grid = 1 if kernel.has_barriers else -(-items * lanes // (each * block))
         loaded = _load(gpu, kernel, types_of(arguments))
+        if self._tape is not None:
+            self._tape.launches.append(Launch(kernel.name, loaded, (grid, 1, 1), (block, 1, 1), words))
+            self._tape.arrays += [given for given in arguments if isinstance(given, GpuArray)]
         return partial(self._launcher.enqueue, kernel.name, loaded, grid, block, packed.array("q", words))
 
     def prepare(self, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:

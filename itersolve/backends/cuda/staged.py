@@ -16,9 +16,11 @@ from itersolve.gpu import copier, kernels
 from itersolve.gpu.device import Device
 from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import Launch
+from itersolve.gpu.memory import MappedWords
 from itersolve.modes.choice import build_mode, resolve_mode
 from itersolve.modes.interleaved import Interleaved
 from itersolve.modes.mode import Mode
+from itersolve.modes.nested import InnerLoop
 from itersolve.modes.profiling import Profiling
 from itersolve.modes.schedule import Schedule
 from itersolve.support.profiles import Stopwatch
@@ -98,6 +100,10 @@ class StagedEngine(CudaEngine):
         if self.plan.has_opaque_stages:
             raise ValueError("profile() times stages inside a graph, which cannot hold a Python matvec")
         return Profiling(self._mode.schedule, self.stream, stopwatch)
+
+    def nested(self, outer_signals: MappedWords | None, started_at: int) -> InnerLoop:
+        schedule = self._mode.schedule
+        return InnerLoop(schedule, outer_signals or schedule.signals, started_at)
 
     def describe_launch(self, writer: StageWriter) -> str:
         launch = self._launches[writer.stage]

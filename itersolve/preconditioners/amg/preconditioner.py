@@ -127,6 +127,8 @@ class _PlacedAMG(Preconditioner):
     def _refreshed(self, old: SetUpPreconditioner, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         if self.own is not None:  # it does not depend on A
             return old
+        if isinstance(old, PyamgCycle) and not A.queue.can_wait:
+            return smoothed_aggregation.inverted(self._finest(A), self.sign, dtype)
         if isinstance(old, PyamgCycle):
             return old.refreshed(self._finest(A), dtype)
         assert isinstance(old, SmoothedAggregation)
@@ -134,6 +136,17 @@ class _PlacedAMG(Preconditioner):
             with suppress(Unsuited), A.queue.busy():
                 return smoothed_aggregation.refresh(old, finest, self.sign, self.may_round, dtype)
         return self._set_up(A, dtype)
+
+    def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
+        if self.own is not None:
+            return None
+        finest, uses_pyamg = self._finest(A), self.given._pyamg_options or self.given._given_levels is not None
+        if finest.matrix.pattern.is_dense:
+            return "the host finds the zeros of a dense matrix"
+        is_inverted = not uses_pyamg and finest.rows <= MOST_ROWS_INVERTED and finest.has_positive_diagonal
+        if isinstance(old, SmoothedAggregation):
+            return None if old.can_be_refreshed(finest) else "its levels were kept from another kind of matrix"
+        return None if is_inverted else "its levels are PyAMG's, on the host"
 
     def _finest(self, A: LinearOperator) -> MatrixOperator:
         if self.own is not None:

@@ -106,15 +106,24 @@ def refresh(
     finest = _finest(A, kept.blocksize, kept.dtype)
     A.stored(dtype)
     hierarchy = Hierarchy.of_one_level(kept.scaling.applied_to(finest) if kept.scaling else finest, _noise(A))
-    if (extremes := hierarchy.extremes())[WITHOUT_DIAGONAL]:
-        raise Unsuited
-    # Going by the finest level alone spares a wait for the others. If they prove worse, the hierarchy is found stale.
-    rounds = may_round and old.precision != real_part(dtype) and suits_single_precision(extremes)
+    rounds = may_round and old.precision != real_part(dtype)
+    if A.queue.can_wait:
+        if (extremes := hierarchy.extremes())[WITHOUT_DIAGONAL]:
+            raise Unsuited
+        # Going by the finest level spares a wait for the others. If they prove worse, the hierarchy is found stale.
+        rounds = rounds and suits_single_precision(extremes)
     precision = single(dtype) if rounds else dtype
     for transfer in kept.transfers:
         hierarchy.descend(transfer)
     inverse = hierarchy.inverse(is_definite=sign != 0)
     return replace(_finished(A, hierarchy, inverse, kept, sign, precision, dtype), may_be_stale=True)
+
+
+def inverted(A: MatrixOperator, sign: int, dtype: DType) -> SmoothedAggregation:
+    """One level, for a matrix that is so small that the host would invert it, were it not inside a graph."""
+    kept = _Kept(A.matrix.pattern, A.hermitian, 1, widest(A.dtype), None, [])
+    hierarchy = Hierarchy.of_one_level(_finest(A, 1, kept.dtype), _noise(A))
+    return _finished(A, hierarchy, hierarchy.inverse(is_definite=sign != 0), kept, sign, dtype, dtype)
 
 
 def _finest(A: MatrixOperator, size: int, dtype: DType) -> BlockMatrix:

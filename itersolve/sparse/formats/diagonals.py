@@ -125,7 +125,7 @@ class DiagonalMatrix(StoredMatrix):
 def _table(matrix: SparseMatrix, offsets: Array) -> tuple[Array, Array, int] | None:
     rows = matrix.shape[0]
     is_small = matrix.queue.gpu is not None and rows * offsets.size * matrix.dtype.itemsize <= RESIDENT_BYTES
-    if matrix.systems > 1 or (is_small and matrix.is_used_once):
+    if matrix.systems > 1 or not matrix.queue.can_wait or (is_small and matrix.is_used_once):
         return None
     return distinct_rows(matrix, offsets, rows // ROWS_PER_DISTINCT_ROW)
 

@@ -14,18 +14,20 @@ from itersolve.backends.cuda.persistent.writer import PersistentWriter
 from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.engine import Emitted, size_of
 from itersolve.compiler.bindings import Bindings
-from itersolve.compiler.plan import Plan
+from itersolve.compiler.plan import PHASE_WORD, Plan
 from itersolve.compiler.stage_writer import Source, StageWriter
 from itersolve.compiler.state import LaunchOrder
 from itersolve.compiler.workspace import Workspace
 from itersolve.gpu import copier, kernels
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.device import Device
-from itersolve.gpu.launch import Launch
+from itersolve.gpu.launch import CooperativeLaunch, Launch
+from itersolve.gpu.memory import MappedWords
 from itersolve.gpu.transfer import read_into
 from itersolve.modes.mode import Mode
+from itersolve.modes.nested import GRACE_NANOSECONDS
 from itersolve.modes.persistent import Persistent
-from itersolve.modes.schedule import Schedule
+from itersolve.modes.schedule import CANCEL, Schedule
 from itersolve.support.dtypes import INT
 from itersolve.support.profiles import Stopwatch
 
@@ -121,19 +123,32 @@ class PersistentEngine(CudaEngine):
         return self._new_mode(report=0)
 
     def _new_mode(self, report: int) -> Mode:
+        return Persistent(
+            self._schedule, self.stream, self._launch(report=report), self._read_report if report else None
+        )
+
+    def nested(self, outer_signals: MappedWords | None, started_at: int) -> Launch:
+        """Nobody is waiting for its scalars, so they need not cross the bus."""
+        cancel, scalars = (outer_signals or self._schedule.signals).address + 8 * CANCEL, self.address_of("scalars")
+        return self._launch(
+            cancel=cancel, slice_length=GRACE_NANOSECONDS, mirror=scalars, flag=scalars + 8 * PHASE_WORD
+        )
+
+    def _launch(self, **unusual: int) -> Launch:
         values = {name: self.address_of(name) for name in ("tables", "scalars", "flag", "barrier_memory")} | {
             "table_words": self.emitted.table_words,
             "scalar_words": self.plan.words,
             "mirror": self._mirror_address,
             "body": self.emitted.body,
             "slice_length": SLICE_NANOSECONDS,
-            "report": report,
         }
-        grid, block, arguments = (self._grid.blocks, 1, 1), (self._grid.threads, 1, 1), [values[n] for n in PARAMETERS]
+        arguments = [(values | unusual).get(name, 0) for name in PARAMETERS]
+        grid, block = (self._grid.blocks, 1, 1), (self._grid.threads, 1, 1)
         shared_bytes = max((part.offset + part.nbytes for part in self._table.residents), default=self._table_end)
-        launch = Launch("the persistent kernel", self._kernel, grid, block, arguments, shared_bytes)
+        kind = Launch if self._grid.blocks == 1 else CooperativeLaunch
+        launch = kind("the persistent kernel", self._kernel, grid, block, arguments, shared_bytes)
         launch.check_fit()
-        return Persistent(self._schedule, self.stream, launch, self._read_report if report else None)
+        return launch
 
     def _profiling(self, stopwatch: Stopwatch) -> Mode:
         self._stopwatch = stopwatch

@@ -22,6 +22,7 @@ PARAMETERS = (
     "barrier_memory",
     "body",  # the phase during which vectors stay in shared memory
     "slice_length",  # in nanoseconds
+    "cancel",  # a mapped word, or 0. With one, the kernel goes on after its slice until that is set
     "report",  # where a profile's table goes, or 0
 )
 
@@ -51,7 +52,10 @@ def persistent({", ".join(PARAMETERS)}):
         phase = integers[{PHASE_WORD}]
         if sections == next_look:
             elapsed = nanoseconds() - started
-            vote = {_OVER} * (elapsed > slice_length) + ({_GROWTH} * elapsed > slice_length)
+            is_over = elapsed > slice_length
+            if is_over & (cancel != 0):
+                is_over = cuda.threadIdx.x + cuda.blockIdx.x == 0 and host_word(cancel) != 0
+            vote = {_OVER} * is_over + ({_GROWTH} * elapsed > slice_length)
             give_sums(parts, 0, float64(vote), {{warp}})
             sum_grid(sums, parts, 1, barrier)
             phase = select(sums[0] >= {_OVER}, 0, phase)

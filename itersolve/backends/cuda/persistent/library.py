@@ -114,9 +114,8 @@ def _build(target: Any) -> dict[str, Any]:
             pointer(to, uint32)[k] = pointer(source, uint32)[k]
             k += cuda.blockDim.x
 
-    primitives = {
-        name: getattr(target, name) for name in ("pointer", "address_of", "in_shared", "arrivals", "nanoseconds")
-    }
+    names = "pointer", "address_of", "in_shared", "arrivals", "host_word", "nanoseconds"
+    primitives = {name: getattr(target, name) for name in names}
     return (
         functions
         | primitives

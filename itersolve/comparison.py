@@ -154,8 +154,8 @@ def _compare_loop(
         with loop._in_mode(mode, unroll) as twin:
             outcome, contents, _ = from_the_start(twin)
             runs.append((outcome, statistics.median(from_the_start(twin)[2] for _ in range(repeats))))
-            fingerprints.append((outcome.iterations, outcome.stopped, contents))
-    return _comparison("stopped by a kernel" if runs[0][0].stopped else "ended by maxiter", runs, fingerprints)
+            fingerprints.append((outcome.iterations, outcome.stopped, outcome.solves, contents))
+    return _comparison(runs[0][0]._ending, runs, fingerprints)
 
 
 def _comparison(

@@ -1,0 +1,146 @@
+"""Implicit time steps in one launch, against the Python loop round `Solver.solve`: python benchmarks/embedded.py"""
+
+import math
+import resource
+import signal
+import sys
+import threading
+import time
+import warnings
+from pathlib import Path
+
+import cupy
+import numpy as np
+from numba import cuda
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+import itersolve
+from gpu_tools import pool_bytes, print_machine
+from markdown_tables import print_heading, print_row
+from solvers import nonlinear_heat as heat
+from timing import median_seconds
+
+STEPS, TIME_STEP = 1000, 1e-4
+ONE_PICARD_STEP = math.inf  # as a tolerance
+
+
+class Simulation:
+    """That of solvers/nonlinear_heat.py, with one solve in each time step."""
+
+    def __init__(self, side, M):
+        self.side, self.A = side, heat.linear_step(side, TIME_STEP)
+        self.solver = itersolve.Solver(self.A, method="cg", M=M)
+        self.start = {name: cuda.to_device(array) for name, array in heat.first_state(heat.hot_spot(side)).items()}
+        self.state = {name: cuda.device_array_like(array) for name, array in self.start.items()}
+
+    def restart(self):
+        for name, array in self.state.items():
+            array.copy_to_device(self.start[name])
+
+    def in_one_loop(self, loop, steps=STEPS):
+        self.restart()
+        return loop.run(self.state | {"steps": steps, "tol": ONE_PICARD_STEP})
+
+    def in_python(self):
+        """It knows that each step is one solve, so it launches only the assembly, and reads no flag."""
+        self.restart()
+        A, solver, (u, _, progress), iterations = self.A, self.solver, self.state.values(), 0
+        starts, columns, values, before = map(cuda.to_device, (A.indptr, A.indices, A.data, np.zeros(A.shape[0])))
+        assemble = heat.assemble[math.ceil(A.shape[0] / heat.BLOCK), heat.BLOCK]
+        for _ in range(STEPS):
+            assemble(starts, columns, TIME_STEP * (self.side + 1) ** 2, progress, u, before, values)
+            solver.update(values=values)
+            iterations += solver.solve(before, x0=u, out=u).iterations
+        return iterations
+
+    def seconds_per_iteration(self, counts):
+        """The difference between two solves that are cut short, which leaves out all that a solve costs once."""
+        b, x = cuda.to_device(np.random.default_rng(0).random(self.side**2)), self.state["u_new"]
+
+        def solve(count):
+            if self.solver.solve(b, out=x, rtol=0, maxiter=count, warn=False).iterations != count:
+                raise AssertionError("the solve ended early")
+
+        short, long = (median_seconds(lambda count=count: solve(count), 21) for count in counts)
+        return (long - short) / (counts[1] - counts[0])
+
+
+def time_steps(side, M, modes, counts):
+    simulation, repeats = Simulation(side, M), 5 if side < 500 else 1
+    with simulation.solver:
+        iterations, expected = simulation.in_python(), simulation.state["u"].copy_to_host()
+        in_python = median_seconds(simulation.in_python, repeats)
+        each = simulation.seconds_per_iteration(counts)
+
+        def report(name, seconds, iterations):
+            figures = seconds, seconds - iterations * each
+            print_row(
+                f"{side}², {M}", name, *(f"{1e6 * s / STEPS:,.1f}" for s in figures), f"{in_python / seconds:.2f}"
+            )
+
+        report(f"Python, {iterations / STEPS:.1f} iterations of {1e6 * each:.1f} µs", in_python, iterations)
+        for mode in modes:
+            with heat.heat_loop(simulation.solver, side, TIME_STEP, mode) as loop:
+                outcome = simulation.in_one_loop(loop)
+                np.testing.assert_allclose(simulation.state["u"].copy_to_host(), expected, rtol=0, atol=1e-6)
+                seconds = median_seconds(lambda loop=loop: simulation.in_one_loop(loop), repeats)
+            report(
+                f"{mode}, {outcome.solves[0].iterations / STEPS:.1f} iterations", seconds, outcome.solves[0].iterations
+            )
+
+
+def seconds_after_ctrl_c(loop, params):
+    sent = []
+    threading.Timer(0.5, lambda: (sent.append(time.perf_counter()), signal.raise_signal(signal.SIGINT))).start()
+    try:
+        loop.run(params, maxiter=10**15)
+    except KeyboardInterrupt:
+        return time.perf_counter() - sent[0]
+    raise AssertionError("the loop ended by itself")
+
+
+def interrupts():
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    A, (b, x) = itersolve.gallery.poisson2d(128), cupy.ones((2, 128**2))
+    for kind in ("persistent", "conditional"):
+        solver = itersolve.Solver(A, method=itersolve.methods.Jacobi(1e-12), mode=kind, maxiter=10**15)
+        with solver, itersolve.Loop() as loop:
+            loop.solve(solver, b, out=x, rtol=itersolve.Param("rtol"))
+            loop.run({"rtol": 2.0}, maxiter=1)
+            among_short, in_long = (1e3 * seconds_after_ctrl_c(loop, {"rtol": rtol}) for rtol in (2.0, 1e-8))
+        print_row(
+            f"Ctrl-C, {kind} solves", f"{among_short:.0f} ms among short ones, {in_long:.0f} ms in an endless one"
+        )
+
+
+def replays():
+    A, b, x = heat.linear_step(128, TIME_STEP), cupy.ones(128**2), cupy.zeros(128**2)
+    values = cupy.asarray(A.data)
+    with itersolve.Solver(A, method="cg", M="amg") as solver, cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        recorded = solver.record(b, out=x, values=values)
+        graph = stream.end_capture()
+
+        def memory_after(count):
+            for _ in range(count):
+                graph.launch()
+                if not recorded.result().converged:
+                    raise AssertionError("a replay failed")
+            used = -cupy.cuda.runtime.memGetInfo()[0], pool_bytes()
+            return *used, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+        device, pool, host = -np.subtract(memory_after(100), memory_after(10_000))
+    print_row("Growth over 10,000 replays", f"{device:,} device bytes, {pool:,} in the pool, {host:,} on the host")
+
+
+if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "Grid size")
+    print_machine()
+    columns = "µs a step", "µs above the iterations", "speed-up"
+    print_heading(f"{STEPS:,} implicit steps", "grid and M", "loop", *columns)
+    time_steps(128, "jacobi", ("auto", "plain", "captured", "tail"), counts=(10, 50))
+    time_steps(1024, "amg", ("auto",), counts=(4, 12))
+    print_heading("Ending and replaying", "case", "outcome")
+    interrupts()
+    replays()

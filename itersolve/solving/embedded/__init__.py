@@ -1,0 +1,1 @@
+"""Solves inside a caller's loop or graph, where the host takes no part."""

@@ -1,0 +1,212 @@
+"""A solve that is added to a capture which another library has under way."""
+
+import gc
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+pytest.importorskip("numba_cuda")
+
+import itersolve
+from itersolve import ConvergenceWarning, Solver, Status, gallery
+from itersolve.gpu import driver, foreign_capture
+from itersolve.gpu.device import get_device
+from itersolve.gpu.graphs import DriverGraph, Executable
+from itersolve.gpu.stream import Stream
+from tests.judge import line, random_vector
+from tests.loops.test_solves import assert_solves, each_kind
+
+A, B = line(4, 9.0), random_vector(4)
+
+
+class Foreign:
+    """A library that captures in the strictest mode, as PyTorch does, and keeps only the executable."""
+
+    def __init__(self):
+        self.gpu = get_device(0)
+        with self.gpu.context:
+            self._stream = Stream(self.gpu)
+        self.stream = SimpleNamespace(ptr=int(self._stream.handle))
+
+    @contextmanager
+    def capturing(self):
+        with self.gpu.context:
+            strict = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+            driver.call("testing", "cuStreamBeginCapture", self._stream.handle, strict)
+            try:
+                yield self.stream
+            finally:
+                captured = driver.call("testing", "cuStreamEndCapture", self._stream.handle)
+            with DriverGraph(self.gpu, captured) as graph:
+                self._executable = Executable(graph, self._stream)
+
+    def replay(self):
+        with self.gpu.context:
+            self._executable.enqueue(self._stream)
+            self._stream.wait("testing")
+
+    def delete_graph(self):
+        self._executable.close()
+
+
+@pytest.fixture
+def foreign(cooperative):
+    yield (library := Foreign())
+    library._stream.close()
+    vars(library).clear()
+    gc.collect()
+    foreign_capture.end_due_leases()
+
+
+def overwrite(array, entries):
+    array.entries.__setitem__(..., entries) if hasattr(array, "entries") else array.copy_to_device(entries)
+
+
+@each_kind
+def test_each_replay_reads_and_writes_the_arrays(foreign, to_device, kind):
+    b, x, values = map(to_device, (B, np.zeros(4), A.data))
+    options = {"method": "cg", "M": "jacobi", "mode": kind, "history": True, "device": "cuda"}
+    with Solver(A, **options) as solver:
+        with foreign.capturing() as stream:
+            recorded = solver.record(b, out=x, values=values, stream=stream)
+            with pytest.raises(ValueError, match="after the capture has ended"):
+                recorded.result()
+        with pytest.raises(ValueError, match="replay the graph first"):
+            recorded.result()
+        for factor in (2, 3):
+            overwrite(values, factor * A.data)
+            overwrite(b, B + factor)
+            foreign.replay()
+            result, expected = recorded.result(), itersolve.solve(factor * A, B + factor, **options)
+            np.testing.assert_array_equal(x.copy_to_host(), expected.x)
+            np.testing.assert_array_equal(result.history, expected.history)
+            assert result.x is x and (result.attempts, result.residual) == (expected.attempts, expected.residual)
+            assert_solves(factor * A, B, solver.solve(B).x)
+        overwrite(values, np.nan * A.data)
+        foreign.replay()
+        with pytest.warns(ConvergenceWarning, match="NON_FINITE"):
+            assert recorded.result().status is Status.NON_FINITE
+
+
+def test_the_graph_outlives_the_solver_the_recording_and_the_callers_arrays(foreign, to_device):
+    x = to_device(np.zeros(4))
+    with Solver(A, method="cg", M="jacobi", device="cuda") as solver, foreign.capturing() as stream:
+        solver.record(to_device(B), out=x, values=to_device(2 * A.data), stream=stream)
+    del solver
+    gc.collect()
+    assert itersolve.solve(5 * A, -B, method="cg", M="jacobi", device="cuda").converged  # it would reuse freed memory
+    foreign.replay()
+    assert_solves(2 * A, B, x)
+
+
+def test_an_update_is_refused_until_the_graph_is_gone(foreign, to_device):
+    b, x = to_device(B), to_device(np.zeros(4))
+    with Solver(A, method="cg", device="cuda") as solver:
+        with foreign.capturing() as stream:
+            recorded = solver.record(b, out=x, stream=stream)
+            with pytest.raises(ValueError, match="record the solve with values first"):
+                solver.record(b, out=x, values=to_device(A.data), stream=stream)
+        with pytest.raises(ValueError, match="recorded in a graph, which an update would not reach"):
+            solver.update(2 * A)
+        foreign.replay()
+        assert_solves(A, B, x)
+        foreign.delete_graph()
+        solver.update(2 * A)
+        assert_solves(2 * A, B, solver.solve(B).x)
+        assert recorded.result().converged
+
+
+def test_calls_that_wait_name_record_and_leave_the_capture_usable(foreign, to_device):
+    b, x = to_device(B), to_device(np.zeros(4))
+    with Solver(A, method="cg", device="cuda", stream=foreign.stream) as solver:
+        solver.solve(b)
+        with foreign.capturing() as stream:
+            for call in (
+                lambda: solver.solve(b, out=x),
+                lambda: solver.submit(b),
+                lambda: solver.solve_many(B[None]),
+                lambda: solver.update(A),
+                lambda: itersolve.solve(A, b, stream=stream),
+            ):
+                with pytest.raises(ValueError, match=r"being captured.*solver\.record\("):
+                    call()
+            with pytest.raises(TypeError, match="b must be an array on the GPU"):
+                solver.record(B, out=x)
+            solver.record(b, out=x)
+        foreign.replay()
+    assert_solves(A, B, x)
+
+
+def test_record_needs_a_capture_and_a_gpu(foreign, to_device):
+    b, x = to_device(B), to_device(np.zeros(4))
+    with Solver(A, device="cuda") as solver:
+        for stream, words in ((None, "the current stream is not"), (foreign.stream, "that stream is not")):
+            with pytest.raises(ValueError, match=words):
+                solver.record(b, out=x, stream=stream)
+    with pytest.raises(ValueError, match="this one is on the CPU"):
+        Solver(A, device="cpu").record(b, out=x)
+
+
+@contextmanager
+def in_pytorch(replays):
+    torch = pytest.importorskip("torch")
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        yield None
+    replays.append(graph.replay)
+
+
+@contextmanager
+def in_cupy(replays):
+    with pytest.importorskip("cupy").cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        yield None
+        graph = stream.end_capture()
+    replays.append(lambda: graph.launch())
+
+
+@contextmanager
+def in_cuda_core(replays):
+    import cupy
+    from cuda.core import Device
+
+    Device().set_current()
+    builder, stream = Device().create_graph_builder().begin_building(), Device().create_stream()
+    with cupy.cuda.ExternalStream(int(builder.stream.handle)):
+        yield builder.stream
+    graph = builder.end_building().complete()
+    replays.append(lambda: (graph.launch(stream), stream.sync()))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("M", ["jacobi", "amg"])
+@pytest.mark.parametrize("capturing", [in_pytorch, in_cupy, in_cuda_core])
+def test_in_other_libraries_captures(capturing, M):
+    library = pytest.importorskip("torch" if capturing is in_pytorch else "cupy")
+    on_gpu = (lambda array: library.asarray(array, device="cuda")) if capturing is in_pytorch else library.asarray
+    A, b, replays = gallery.poisson2d(128), random_vector(128**2), []
+    given, x, values, total = map(on_gpu, (b, 0 * b, A.data / 2, 0 * b))
+    values *= 2  # these load the library's kernels
+    total += x
+    with Solver(A, method="cg", M=M, device="cuda") as solver:
+        with capturing(replays) as stream:
+            values *= 2
+            for call in (
+                lambda: solver.solve(given, out=x),
+                lambda: solver.solve(b),
+                lambda: itersolve.solve(A, given),
+            ):
+                with pytest.raises(ValueError, match=r"solver\.record\("):
+                    call()
+            recorded = solver.record(given, out=x, values=values, stream=stream)
+            total += x
+        for _ in range(2):
+            replays[0]()
+        assert recorded.result().converged
+        assert_solves(4 * A, b, np.array(x.tolist()))
+        assert_solves(A, 0.75 * b, np.array(total.tolist()))
+        assert_solves(4 * A, b, solver.solve(b).x)
+        replays.clear()
+        gc.collect()
+        solver.update(A)
