@@ -77,9 +77,9 @@ class GpuRunner:
             self._note_end()
 
     def _note_end(self) -> None:
-        self._running = None
         for solve in self._solves.values():
             solve.note_running(False)
+        self._running = None  # last, so that `abort` can finish this after Ctrl-C
 
     def close(self) -> None:
         self.abort()

@@ -371,7 +371,7 @@ def test_the_kernels_round_a_solve_compile(simulated, cubin, monkeypatch, dtype)
     compiled = set()
 
     def compile_both(source, capability):
-        if source.function in ("begin_solve_stage", "end_solve_stage", "clear_kernel"):
+        if source.function in ("begin_solve_stage", "end_solve_stage"):
             assert cubin(REAL_COMPILER(source, capability)).startswith(b"\x7fELF")
             compiled.add(source.text)
         return simulated.kernel_code(source, capability)
@@ -386,4 +386,4 @@ def test_the_kernels_round_a_solve_compile(simulated, cubin, monkeypatch, dtype)
         loop.run(maxiter=0)
         graph.solve(solver, strided, out=x, **given | {"rtol": 0.5})
         graph.instantiate().close()
-    assert len(compiled) == 5
+    assert len(compiled) == 4

@@ -26,7 +26,15 @@ def test_a_leak_is_noticed(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("case", "mode"), [("csr", "grid"), ("solve_many", "plain"), ("set_up", "plain"), ("loop", "tail")]
+    ("case", "mode"),
+    [
+        ("csr", "grid"),
+        ("solve_many", "plain"),
+        ("set_up", "plain"),
+        ("loop", "tail"),
+        ("embedded", "tail"),
+        ("embedded", "explicit"),
+    ],
 )
 def test_the_sanitizers_script_runs(cooperative, monkeypatch, case, mode):
     monkeypatch.setattr(sanitize, "ROWS", sanitize.ROWS if cooperative else 7)
