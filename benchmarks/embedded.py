@@ -3,10 +3,12 @@
 import math
 import resource
 import signal
+import statistics
 import sys
 import threading
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import cupy
@@ -19,44 +21,47 @@ import itersolve
 from gpu_tools import pool_bytes, print_machine
 from markdown_tables import print_heading, print_row
 from solvers import nonlinear_heat as heat
-from timing import median_seconds
+from timing import median_seconds, sample_seconds
 
 STEPS, TIME_STEP = 1000, 1e-4
-ONE_PICARD_STEP = math.inf  # as a tolerance
 
 
 class Simulation:
-    """That of solvers/nonlinear_heat.py, with one solve in each time step."""
+    """That of solvers/nonlinear_heat.py, with the conductivity of the step before: one assembly and one solve a step."""
 
     def __init__(self, side, M):
-        self.side, self.A = side, heat.linear_step(side, TIME_STEP)
-        self.solver = itersolve.Solver(self.A, method="cg", M=M)
-        self.start = {name: cuda.to_device(array) for name, array in heat.first_state(heat.hot_spot(side)).items()}
-        self.state = {name: cuda.device_array_like(array) for name, array in self.start.items()}
+        A = heat.linear_step(side, TIME_STEP)
+        self.side, self.solver = side, itersolve.Solver(A, method="cg", M=M)
+        start = heat.first_state(heat.hot_spot(side))
+        arrays = A.indptr, A.indices, A.data, start["progress"], *[start["u"]] * 3
+        starts, columns, self.values, progress, self.start, self.u, self.before = map(cuda.to_device, arrays)
+        self.shape = math.ceil(side**2 / heat.BLOCK), heat.BLOCK
+        self.args = starts, columns, TIME_STEP * (side + 1) ** 2, progress, self.u, self.before, self.values
 
-    def restart(self):
-        for name, array in self.state.items():
-            array.copy_to_device(self.start[name])
+    def loop(self, mode):
+        loop = itersolve.Loop(mode)
+        loop.add(heat.assemble, *self.shape, args=self.args)
+        loop.solve(self.solver, self.before, out=self.u, x0=self.u, values=self.values)
+        return loop
 
-    def in_one_loop(self, loop, steps=STEPS):
-        self.restart()
-        return loop.run(self.state | {"steps": steps, "tol": ONE_PICARD_STEP})
+    def in_one_loop(self, loop):
+        self.u.copy_to_device(self.start)
+        if (outcome := loop.run(maxiter=STEPS)).iterations != STEPS:
+            raise AssertionError("a solve failed")
+        return outcome.solves[0].iterations
 
     def in_python(self):
-        """It knows that each step is one solve, so it launches only the assembly, and reads no flag."""
-        self.restart()
-        A, solver, (u, _, progress), iterations = self.A, self.solver, self.state.values(), 0
-        starts, columns, values, before = map(cuda.to_device, (A.indptr, A.indices, A.data, np.zeros(A.shape[0])))
-        assemble = heat.assemble[math.ceil(A.shape[0] / heat.BLOCK), heat.BLOCK]
+        self.u.copy_to_device(self.start)
+        assemble, iterations = heat.assemble[self.shape], 0
         for _ in range(STEPS):
-            assemble(starts, columns, TIME_STEP * (self.side + 1) ** 2, progress, u, before, values)
-            solver.update(values=values)
-            iterations += solver.solve(before, x0=u, out=u).iterations
+            assemble(*self.args)
+            self.solver.update(values=self.values)
+            iterations += self.solver.solve(self.before, x0=self.u, out=self.u).iterations
         return iterations
 
     def seconds_per_iteration(self, counts):
         """The difference between two solves that are cut short, which leaves out all that a solve costs once."""
-        b, x = cuda.to_device(np.random.default_rng(0).random(self.side**2)), self.state["u_new"]
+        b, x = cuda.to_device(np.random.default_rng(0).random(self.side**2)), self.before
 
         def solve(count):
             if self.solver.solve(b, out=x, rtol=0, maxiter=count, warn=False).iterations != count:
@@ -66,28 +71,24 @@ class Simulation:
         return (long - short) / (counts[1] - counts[0])
 
 
-def time_steps(side, M, modes, counts):
-    simulation, repeats = Simulation(side, M), 5 if side < 500 else 1
+def time_steps(side, M, modes, counts, repeats):
+    simulation = Simulation(side, M)
     with simulation.solver:
-        iterations, expected = simulation.in_python(), simulation.state["u"].copy_to_host()
-        in_python = median_seconds(simulation.in_python, repeats)
+        iterations, expected = simulation.in_python(), simulation.u.copy_to_host()
+        in_python = statistics.median(sample_seconds(simulation.in_python, repeats))
         each = simulation.seconds_per_iteration(counts)
 
         def report(name, seconds, iterations):
-            figures = seconds, seconds - iterations * each
-            print_row(
-                f"{side}², {M}", name, *(f"{1e6 * s / STEPS:,.1f}" for s in figures), f"{in_python / seconds:.2f}"
-            )
+            times = (f"{1e6 * part / STEPS:,.1f}" for part in (seconds, seconds - iterations * each))
+            print_row(f"{side}², {M}", name, f"{iterations / STEPS:.1f}", *times, f"{in_python / seconds:.2f}")
 
-        report(f"Python, {iterations / STEPS:.1f} iterations of {1e6 * each:.1f} µs", in_python, iterations)
+        report(f"Python; an iteration takes {1e6 * each:.1f} µs", in_python, iterations)
         for mode in modes:
-            with heat.heat_loop(simulation.solver, side, TIME_STEP, mode) as loop:
-                outcome = simulation.in_one_loop(loop)
-                np.testing.assert_allclose(simulation.state["u"].copy_to_host(), expected, rtol=0, atol=1e-6)
-                seconds = median_seconds(lambda loop=loop: simulation.in_one_loop(loop), repeats)
-            report(
-                f"{mode}, {outcome.solves[0].iterations / STEPS:.1f} iterations", seconds, outcome.solves[0].iterations
-            )
+            with simulation.loop(mode) as loop:
+                iterations = simulation.in_one_loop(loop)
+                np.testing.assert_allclose(simulation.u.copy_to_host(), expected, rtol=0, atol=1e-6)
+                seconds = statistics.median(sample_seconds(partial(simulation.in_one_loop, loop), repeats))
+            report(mode, seconds, iterations)
 
 
 def seconds_after_ctrl_c(loop, params):
@@ -135,12 +136,12 @@ def replays():
 
 
 if __name__ == "__main__":
-    warnings.filterwarnings("ignore", "Grid size")
+    warnings.filterwarnings("ignore", ".*Grid size")
     print_machine()
-    columns = "µs a step", "µs above the iterations", "speed-up"
+    columns = "iterations a step", "µs a step", "µs above the iterations", "speed-up"
     print_heading(f"{STEPS:,} implicit steps", "grid and M", "loop", *columns)
-    time_steps(128, "jacobi", ("auto", "plain", "captured", "tail"), counts=(10, 50))
-    time_steps(1024, "amg", ("auto",), counts=(4, 12))
+    time_steps(128, "jacobi", ("auto", "plain", "captured", "tail"), counts=(10, 50), repeats=3)
+    time_steps(1024, "amg", ("auto",), counts=(4, 12), repeats=1)
     print_heading("Ending and replaying", "case", "outcome")
     interrupts()
     replays()

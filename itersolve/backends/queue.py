@@ -21,11 +21,12 @@ class Queue(ABC):
     def empty(self, size: int, dtype: DType) -> Array: ...
 
     @abstractmethod
-    def zeros(self, size: int, dtype: DType) -> Array: ...
+    def zeros(self, size: int, dtype: DType, clears_again: bool = True) -> Array:
+        """A tape clears it each time, unless its kernels always fill the same entries, or nobody reads it there."""
 
     def report(self, words: int) -> Array:
         """Zeroed words for a kernel's findings."""
-        return self.zeros(words, INT)
+        return self.zeros(words, INT, clears_again=False)
 
     @abstractmethod
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:

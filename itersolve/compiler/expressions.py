@@ -15,11 +15,11 @@ from itersolve.support.dtypes import BOOL, INT, REAL, DType
 _RESERVED = """
     abs abs_squared add_complex_product add_pairs add_product address_of arguments arrivals as_array at barrier base
     block_on_stack bool_ combine combine_all complex complex128 complex64 complex_abs complex_divide copy_words cuda
-    dots_of_block dots_of_grid dots_of_rows dots_with end first_row flag float32 float64 fold give_sums grid_barrier
-    host_word i in_shared inf inside int32 int64 integers jit k kernel lane lane_bits lanes last_row loose_add min
-    multiply_diagonals n nan nanoseconds next_row offset own_row partials parts phase pointer range reals row scratch
-    select settle settled shift sqrt stride sum_blocks sum_grid sum_lane_pairs sum_lanes sum_threads sums term
-    term_number ticket uint32 uint8 value_or_nan weighted
+    dots_of_block dots_of_grid dots_of_rows dots_with end fetch_words first_row flag float32 float64 fold give_sums
+    grid_barrier host_word i in_shared inf inside int32 int64 integers jit k kernel lane lane_bits lanes last_row
+    loose_add min multiply_diagonals n nan nanoseconds next_row offset own_row partials parts phase pointer range reals
+    row scratch select settle settled shift sqrt stride sum_blocks sum_grid sum_lane_pairs sum_lanes sum_threads sums
+    term term_number ticket uint32 uint8 value_or_nan weighted
 """.split()  # noqa: SIM905
 
 

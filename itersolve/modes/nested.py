@@ -69,7 +69,7 @@ class InnerLoop:
 @dataclass(frozen=True, eq=False)
 class NestedSolve:
     name: str
-    steps: tuple[Launch | InnerLoop, ...]
+    steps: tuple[Step, ...]
 
     @property
     def kernels(self) -> int:

@@ -6,6 +6,7 @@ from contextlib import suppress
 from itersolve.errors import Error
 from itersolve.gpu.graphs import Step
 from itersolve.gpu.launch import Launch
+from itersolve.gpu.tape import Tape
 from itersolve.modes.nested import InnerLoop, NestedSolve
 from itersolve.modes.plain import Plain
 from itersolve.support.interrupts import uninterrupted
@@ -25,6 +26,8 @@ class Stepwise(Plain):
         for step in steps:
             if isinstance(step, NestedSolve):
                 yield from self._queue(step.steps)
+            elif isinstance(step, Tape):
+                yield from self._queue(step.launches)
             elif isinstance(step, InnerLoop):
                 for launches in step.phases_by_hand(self.stream):
                     yield from self._queue(launches)

@@ -64,7 +64,8 @@ def in_blocks(matrix: SparseMatrix, size: int) -> BlockMatrix:
     nodes, is_full = pattern.derived(size, lambda: _pattern_of_nodes(pattern, size))
     if is_full:
         return BlockMatrix(nodes, matrix.values, size, size)
-    values, given = queue.zeros(nodes.entries * size * size, matrix.dtype), (pattern.starts, pattern.columns)
+    values = queue.zeros(nodes.entries * size * size, matrix.dtype, clears_again=False)
+    given = pattern.starts, pattern.columns
     queue.run(fill_blocks, pattern.entries, *given, matrix.values, matrix.shape[0], size, *nodes.indices[:2], values)
     return BlockMatrix(nodes, values, size, size)
 

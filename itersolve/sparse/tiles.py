@@ -28,7 +28,7 @@ def full_tiles(matrix: SparseMatrix, offsets: Array) -> Array:
     """Holes hold zeros."""
     pattern, rows = matrix.pattern, matrix.shape[0]
     size = -(-rows // TILE) * TILE * offsets.size
-    tiles = matrix.stacked(matrix.queue.zeros(matrix.systems * size, matrix.dtype))
+    tiles = matrix.stacked(matrix.queue.zeros(matrix.systems * size, matrix.dtype, clears_again=False))
     layout = pattern.starts, pattern.columns, rows, pattern.entries, matrix.systems, offsets, offsets.size, size
     matrix.queue.run(fill_tiles, matrix.values.size, *layout, matrix.values, tiles)
     return tiles

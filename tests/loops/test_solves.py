@@ -371,7 +371,7 @@ def test_the_kernels_round_a_solve_compile(simulated, cubin, monkeypatch, dtype)
     compiled = set()
 
     def compile_both(source, capability):
-        if source.function in ("begin_solve_stage", "end_solve_stage"):
+        if source.function in ("begin_solve_stage", "end_solve_stage", "clear_kernel"):
             assert cubin(REAL_COMPILER(source, capability)).startswith(b"\x7fELF")
             compiled.add(source.text)
         return simulated.kernel_code(source, capability)
@@ -380,10 +380,10 @@ def test_the_kernels_round_a_solve_compile(simulated, cubin, monkeypatch, dtype)
     A = shuffled(line(6, 9.0).astype(dtype)) if dtype is np.complex64 else line(6, 9.0)
     x, strided = simulated.to_device(np.zeros(6, dtype)), simulated.to_device(np.ones(12, np.float32))[::2]
     given = {"values": simulated.to_device(A.data), "rtol": simulated.to_device(np.array(0.5, np.float32))}
-    with Solver(A, method="cg", M="jacobi", device="cuda") as solver, Loop() as loop, itersolve.Graph() as graph:
+    with Solver(A, method="cg", M="block_jacobi", device="cuda") as solver, Loop() as loop, itersolve.Graph() as graph:
         loop.swap(x, other := simulated.to_device(np.zeros(6, dtype)))
         loop.solve(solver, strided, out=x, x0=other, **given)
         loop.run(maxiter=0)
         graph.solve(solver, strided, out=x, **given | {"rtol": 0.5})
         graph.instantiate().close()
-    assert len(compiled) == 4
+    assert len(compiled) == 5

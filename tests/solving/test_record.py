@@ -91,10 +91,10 @@ def test_each_replay_reads_and_writes_the_arrays(foreign, to_device, kind):
 
 
 def test_the_graph_outlives_the_solver_the_recording_and_the_callers_arrays(foreign, to_device):
-    x = to_device(np.zeros(4))
+    b, x, values = map(to_device, (B, np.zeros(4), 2 * A.data))
     with Solver(A, method="cg", M="jacobi", device="cuda") as solver, foreign.capturing() as stream:
-        solver.record(to_device(B), out=x, values=to_device(2 * A.data), stream=stream)
-    del solver
+        solver.record(b, out=x, values=values, stream=stream)
+    del solver, b, values
     gc.collect()
     assert itersolve.solve(5 * A, -B, method="cg", M="jacobi", device="cuda").converged  # it would reuse freed memory
     foreign.replay()
@@ -102,12 +102,12 @@ def test_the_graph_outlives_the_solver_the_recording_and_the_callers_arrays(fore
 
 
 def test_an_update_is_refused_until_the_graph_is_gone(foreign, to_device):
-    b, x = to_device(B), to_device(np.zeros(4))
+    b, x, values = map(to_device, (B, np.zeros(4), A.data))
     with Solver(A, method="cg", device="cuda") as solver:
         with foreign.capturing() as stream:
             recorded = solver.record(b, out=x, stream=stream)
             with pytest.raises(ValueError, match="record the solve with values first"):
-                solver.record(b, out=x, values=to_device(A.data), stream=stream)
+                solver.record(b, out=x, values=values, stream=stream)
         with pytest.raises(ValueError, match="recorded in a graph, which an update would not reach"):
             solver.update(2 * A)
         foreign.replay()
@@ -173,7 +173,7 @@ def in_cuda_core(replays):
 
     Device().set_current()
     builder, stream = Device().create_graph_builder().begin_building(), Device().create_stream()
-    with cupy.cuda.ExternalStream(int(builder.stream.handle)):
+    with cupy.cuda.Stream.from_external(builder.stream):
         yield builder.stream
     graph = builder.end_building().complete()
     replays.append(lambda: (graph.launch(stream), stream.sync()))

@@ -35,7 +35,7 @@ class CpuQueue(Queue):
     def empty(self, size: int, dtype: DType) -> Array:
         return np.empty(size, dtype)
 
-    def zeros(self, size: int, dtype: DType) -> Array:
+    def zeros(self, size: int, dtype: DType, clears_again: bool = True) -> Array:
         return np.zeros(size, dtype)
 
     def take(self, given: Vector | Array, dtype: DType, borrow: bool = False) -> Array:

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from itersolve.backends.cuda.shape import choose_lanes
-from itersolve.backends.cuda.tape import Tape, clear
 from itersolve.backends.kernel import Argument, SetUpKernel, Types, Variant, types_of, with_types
-from itersolve.backends.primitives import SCRATCH_ENTRIES
+from itersolve.backends.primitives import SCRATCH_ENTRIES, Words
 from itersolve.backends.queue import Queue
 from itersolve.gpu import bulk_upload, copier
 from itersolve.gpu.arrays import DeviceArray, Vector, wait_for_producers
@@ -23,6 +22,7 @@ from itersolve.gpu.launch import Launch, Launcher
 from itersolve.gpu.memory import Array, ArrayAllocator, GpuArray, on_host
 from itersolve.gpu.signatures import Pointer, View
 from itersolve.gpu.stream import Stream
+from itersolve.gpu.tape import Tape
 from itersolve.gpu.transfer import copy_in, copy_view, to_host
 from itersolve.support.dtypes import INT, DType, HostArray
 from itersolve.support.interrupts import uninterrupted
@@ -52,17 +52,19 @@ class GpuQueue(Queue):
         self.allocator, self._launcher = ArrayAllocator(self.stream), Launcher(self.stream)
 
     def empty(self, size: int, dtype: DType) -> GpuArray:
-        return self.allocator.new(size, dtype, zeroed=False)
+        return self._new(size, dtype, zeroed=False)
 
-    def zeros(self, size: int, dtype: DType) -> GpuArray:
-        array = self.allocator.new(size, dtype, zeroed=True)
-        if self._tape is not None:
+    def zeros(self, size: int, dtype: DType, clears_again: bool = True) -> GpuArray:
+        array = self._new(size, dtype, zeroed=True)
+        if clears_again and self._tape is not None:
             self.run(clear, -(-array.nbytes // 8), array.view(INT))
         return array
 
-    def report(self, words: int) -> GpuArray:
-        """A tape does not clear it, since nobody reads it there."""
-        return self.allocator.new(words, INT, zeroed=True)
+    def _new(self, size: int, dtype: DType, zeroed: bool) -> GpuArray:
+        array = self.allocator.new(size, dtype, zeroed)
+        if self._tape is not None:
+            self._tape.note_new(array)
+        return array
 
     @contextmanager
     def taping(self) -> Iterator[Tape]:
@@ -110,8 +112,8 @@ class GpuQueue(Queue):
         grid = 1 if kernel.has_barriers else -(-items * lanes // (each * block))
         loaded = _load(gpu, kernel, types_of(arguments))
         if self._tape is not None:
-            self._tape.launches.append(Launch(kernel.name, loaded, (grid, 1, 1), (block, 1, 1), words))
-            self._tape.arrays += [given for given in arguments if isinstance(given, GpuArray)]
+            launch = Launch(kernel.name, loaded, (grid, 1, 1), (block, 1, 1), words)
+            self._tape.append(launch, (given for given in arguments if isinstance(given, GpuArray)))
         return partial(self._launcher.enqueue, kernel.name, loaded, grid, block, packed.array("q", words))
 
     def prepare(self, kernels: tuple[SetUpKernel | Variant, ...], values: DType) -> None:
@@ -143,6 +145,12 @@ class GpuQueue(Queue):
         if not self._is_closed:  # or two solvers might get the stream
             self._is_closed = True
             self.stream.put_by()
+
+
+@SetUpKernel
+def clear(first: int, end: int, step: int, words: Words) -> None:
+    for k in range(first, end, step):
+        words[k] = 0
 
 
 def kernel_source(kernel: SetUpKernel, types: Types, warp_size: int) -> KernelSource:

@@ -35,7 +35,7 @@ class Weights(NamedTuple):
 
 
 def finest_weights(A: BlockMatrix, report: Array) -> Weights:
-    scales = A.queue.zeros(A.rows, REAL)
+    scales = A.queue.zeros(A.rows, REAL, clears_again=False)
     return _weights(A, scales, 0.0, report)
 
 

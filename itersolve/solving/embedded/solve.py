@@ -157,7 +157,7 @@ class EmbeddedSolve:
         first = beginning.own_launch(gpu, "begin solve", elementwise_shape(gpu, items))
         last = ending.own_launch(gpu, "end solve", elementwise_shape(gpu, rows))
         loop = self._engine.nested(signals, self._address(kernels.STARTED_AT))
-        return NestedSolve(name, (first, *(refresh.tape.launches if refresh else ()), loop, last))
+        return NestedSolve(name, (first, *([refresh.tape] if refresh else ()), loop, last))
 
     def unguarded(self, name: str, given: Operands[View | np.generic]) -> NestedSolve:
         """For a graph that runs it every time."""

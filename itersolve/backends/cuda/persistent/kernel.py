@@ -29,6 +29,7 @@ PARAMETERS = (
 # The blocks need a barrier to agree that the slice is over, so they look at the clock seldom. The gaps between looks
 # grow while the next is sure to come within the slice. Each thread votes, and one vote for "over" outweighs all others.
 _FIRST_LOOK, _GROWTH, _OVER = 3, 8, 1 << 20
+_FIRST_LOOK_IN_A_GRAPH = 24  # where the slice is six times as long, and most solves are short
 
 _TEXT = f"""\
 def persistent({", ".join(PARAMETERS)}):
@@ -47,7 +48,7 @@ def persistent({", ".join(PARAMETERS)}):
         barrier[{ARRIVALS}], barrier[{GENERATION}] = barrier_memory, arrivals(barrier_memory) // cuda.gridDim.x + 1
     cuda.syncthreads()
     started = before = nanoseconds()
-    resident, sections, next_look, gap = False, 0, {_FIRST_LOOK}, 1
+    resident, sections, next_look, gap = False, 0, select(cancel == 0, {_FIRST_LOOK}, {_FIRST_LOOK_IN_A_GRAPH}), 1
     while True:
         phase = integers[{PHASE_WORD}]
         if sections == next_look:
@@ -65,11 +66,14 @@ def persistent({", ".join(PARAMETERS)}):
             resident, at = not resident, table[0]
             while table[at] != 0:
                 if resident:
-                    copy_words(table[at + 1], table[at], table[at + 2])
+                    fetch_words(table[at + 1], table[at], table[at + 2])
                 else:
                     copy_words(table[at], table[at + 1], table[at + 3])
                 at += {MOVE_WORDS}
-            grid_barrier(sums, 0, barrier)
+            if resident:  # no other block reads what this one has fetched, or writes it
+                cuda.syncthreads()
+            else:
+                grid_barrier(sums, 0, barrier)
         if phase == 0:
             break
         at = table[phase]

@@ -114,12 +114,24 @@ def _build(target: Any) -> dict[str, Any]:
             pointer(to, uint32)[k] = pointer(source, uint32)[k]
             k += cuda.blockDim.x
 
+    @jit
+    def fetch_words(to: int, source: int, nbytes: int) -> None:
+        """As `copy_words` from device memory. A thread loads several words before it waits for any."""
+        k, stride, count = int64(cuda.threadIdx.x), int64(cuda.blockDim.x), nbytes >> 2
+        given, target = pointer(source, uint32), pointer(to, uint32)
+        while k < count:
+            k1 = select(k + stride < count, k + stride, k)
+            k2 = select(k + 2 * stride < count, k + 2 * stride, k)
+            k3 = select(k + 3 * stride < count, k + 3 * stride, k)
+            target[k], target[k1], target[k2], target[k3] = given[k], given[k1], given[k2], given[k3]
+            k += 4 * stride
+
     names = "pointer", "address_of", "in_shared", "arrivals", "host_word", "nanoseconds"
     primitives = {name: getattr(target, name) for name in names}
     return (
         functions
         | primitives
-        | {f.__name__: f for f in (grid_barrier, fold, give_sums, sum_grid, dots_of_rows, copy_words)}
+        | {f.__name__: f for f in (grid_barrier, fold, give_sums, sum_grid, dots_of_rows, copy_words, fetch_words)}
     )
 
 
