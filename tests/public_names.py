@@ -69,8 +69,9 @@ def describe(name, thing, is_made_by_users=True):
     members = {member: value for member, value in inspect.getmembers(thing) if is_public(member)}
     if is_method := issubclass(thing, Method) and thing is not Method:
         members = {member: value for member, value in members.items() if not hasattr(Method, member)}
-    if issubclass(thing, Preconditioner) and thing is not Preconditioner:
-        members = {member: value for member, value in members.items() if not hasattr(Preconditioner, member)}
+    for base in (Preconditioner, tuple):
+        if issubclass(thing, base) and thing is not base:
+            members = {member: value for member, value in members.items() if not hasattr(base, member)}
     methods = [f"    .{member}{signature(value)}" for member, value in members.items() if inspect.isroutine(value)]
     values = [*filter(is_public, attributes(thing)), *(m for m, v in members.items() if not inspect.isroutine(v))]
     fields = [f"    {' '.join(f'.{value}' for value in dict.fromkeys(values))}"] * bool(values)
