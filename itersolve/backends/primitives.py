@@ -32,7 +32,7 @@ Scratch = Pointer[complex]  # values that only a kernel with barriers sees. A GP
 SCRATCH_ENTRIES = 2048
 
 
-def signed(value: int) -> int:
+def signed(value: float) -> int:
     """As 64 bits. Numba does arithmetic on two unsigned numbers without a sign."""
     return int(value)
 

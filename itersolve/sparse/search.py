@@ -10,12 +10,14 @@ from itersolve.backends.primitives import Indices, signed
 
 
 def row_of(starts: Indices, rows: int, k: int, near: int) -> int:
-    """The row of entry `k`. It is found quickly if it is `near`, or a little later."""
-    low, reach = near if starts[near] <= k else 0, 1
-    while low + reach < rows and starts[low + reach] <= k:
-        low += reach
-        reach *= 2
-    high = min(low + reach, rows)
+    """The row of entry `k`. It is found quickly if it is about `near`, or if `near` is 0 and the rows are alike."""
+    if near == 0 and rows > 1 and starts[1] <= k:  # each step of a search waits for memory
+        near = signed(min(k / (signed(starts[rows - 1]) + 1), 1.0) * (rows - 1))
+    low, high, reach = near, near + 1, 1
+    while low > 0 and starts[low] > k:
+        low, high, reach = max(low - reach, 0), low, 2 * reach
+    while high < rows and starts[high] <= k:
+        low, high, reach = high, min(high + reach, rows), 2 * reach
     while high - low > 1:
         middle = (low + high) >> 1
         if starts[middle] <= k:
