@@ -1,5 +1,6 @@
 """When a small residual does not make `x` right: what the automatic choice does then, and what the caller is told."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -20,8 +21,9 @@ _ROUNDINGS = 4
 
 def has_unsolved_rows(accuracy: Accuracy) -> bool:
     """Like the next three, it also takes the arrays of a batch."""
-    allowed = np.minimum(MOST_IMBALANCE * accuracy.looseness, np.maximum(3 * accuracy.looseness, MOST_LEFT_OF_B))
-    return accuracy.scaled_residual > allowed * accuracy.scaled_b  # type: ignore[no-any-return]
+    residual, b = accuracy.scaled_residual, accuracy.scaled_b
+    tolerance = accuracy.looseness * b
+    return (residual > MOST_IMBALANCE * tolerance) | ((residual > 3 * tolerance) & (residual > MOST_LEFT_OF_B * b))
 
 
 def has_error_above(most: float, accuracy: Accuracy) -> bool:
@@ -35,7 +37,7 @@ def is_doubtful(accuracy: Accuracy) -> bool:
 def error_estimate(accuracy: Accuracy) -> float | None:
     """CG's coefficients say nothing of rows that it has not begun to solve, so then only a large one is believed."""
     is_too_hopeful = has_unsolved_rows(accuracy) and not accuracy.error > MOST_ERROR_UNSAID
-    return None if is_too_hopeful or np.isnan(accuracy.error) else accuracy.error
+    return None if is_too_hopeful or math.isnan(accuracy.error) else accuracy.error
 
 
 def needs_more_work(accuracy: Accuracy, escalates: bool) -> bool:

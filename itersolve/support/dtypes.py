@@ -1,5 +1,6 @@
 """NumPy's types, as the library uses them."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ def real_part(dtype: DType) -> DType:
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype
 
 
+@cache
 def working_dtype(*dtypes: DType) -> DType:
     """The one of float32, float64, complex64 and complex128 that the types are promoted to."""
     dtype = np.result_type(*dtypes)
