@@ -26,21 +26,33 @@ from timing import median_seconds, sample_seconds
 STEPS, TIME_STEP = 1000, 1e-4
 
 
-class Simulation:
-    """That of solvers/nonlinear_heat.py, with the conductivity of the step before: one assembly and one solve a step."""
+@cuda.jit
+def remember(u, before):
+    if (row := cuda.grid(1)) < u.size:
+        before[row] = u[row]
 
-    def __init__(self, side, M):
+
+class Simulation:
+    """The heat equation of solvers/nonlinear_heat.py, with one kernel and one solve in a step.
+
+    Its conductivity is that of the step before, or else it is 1 and the matrix stays.
+    """
+
+    def __init__(self, side, M, is_linear):
         A = heat.linear_step(side, TIME_STEP)
         self.side, self.solver = side, itersolve.Solver(A, method="cg", M=M)
         start = heat.first_state(heat.hot_spot(side))
         arrays = A.indptr, A.indices, A.data, start["progress"], *[start["u"]] * 3
         starts, columns, self.values, progress, self.start, self.u, self.before = map(cuda.to_device, arrays)
         self.shape = math.ceil(side**2 / heat.BLOCK), heat.BLOCK
+        self.kernel = heat.assemble
         self.args = starts, columns, TIME_STEP * (side + 1) ** 2, progress, self.u, self.before, self.values
+        if is_linear:
+            self.kernel, self.args, self.values = remember, (self.u, self.before), None
 
     def loop(self, mode):
         loop = itersolve.Loop(mode)
-        loop.add(heat.assemble, *self.shape, args=self.args)
+        loop.add(self.kernel, *self.shape, args=self.args)
         loop.solve(self.solver, self.before, out=self.u, x0=self.u, values=self.values)
         return loop
 
@@ -52,10 +64,11 @@ class Simulation:
 
     def in_python(self):
         self.u.copy_to_device(self.start)
-        assemble, iterations = heat.assemble[self.shape], 0
+        kernel, iterations = self.kernel[self.shape], 0
         for _ in range(STEPS):
-            assemble(*self.args)
-            self.solver.update(values=self.values)
+            kernel(*self.args)
+            if self.values is not None:
+                self.solver.update(values=self.values)
             iterations += self.solver.solve(self.before, x0=self.u, out=self.u).iterations
         return iterations
 
@@ -71,8 +84,8 @@ class Simulation:
         return (long - short) / (counts[1] - counts[0])
 
 
-def time_steps(side, M, modes, counts, repeats):
-    simulation = Simulation(side, M)
+def time_steps(side, M, modes, counts, repeats, is_linear=False):
+    simulation, case = Simulation(side, M, is_linear), f"{side}², {M}, {'one matrix' if is_linear else 'new values'}"
     with simulation.solver:
         iterations, expected = simulation.in_python(), simulation.u.copy_to_host()
         in_python = statistics.median(sample_seconds(simulation.in_python, repeats))
@@ -80,7 +93,7 @@ def time_steps(side, M, modes, counts, repeats):
 
         def report(name, seconds, iterations):
             times = (f"{1e6 * part / STEPS:,.1f}" for part in (seconds, seconds - iterations * each))
-            print_row(f"{side}², {M}", name, f"{iterations / STEPS:.1f}", *times, f"{in_python / seconds:.2f}")
+            print_row(case, name, f"{iterations / STEPS:.1f}", *times, f"{in_python / seconds:.2f}")
 
         report(f"Python; an iteration takes {1e6 * each:.1f} µs", in_python, iterations)
         for mode in modes:
@@ -139,7 +152,8 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".*Grid size")
     print_machine()
     columns = "iterations a step", "µs a step", "µs above the iterations", "speed-up"
-    print_heading(f"{STEPS:,} implicit steps", "grid and M", "loop", *columns)
+    print_heading(f"{STEPS:,} implicit steps", "case", "loop", *columns)
+    time_steps(128, "jacobi", ("auto",), counts=(10, 50), repeats=3, is_linear=True)
     time_steps(128, "jacobi", ("auto", "plain", "captured", "tail"), counts=(10, 50), repeats=3)
     time_steps(1024, "amg", ("auto",), counts=(4, 12), repeats=1)
     print_heading("Ending and replaying", "case", "outcome")

@@ -38,15 +38,17 @@ def current_streams(device: Device, array: Any = None) -> Iterator[int]:
 def capturing_stream(device: Device, given: int | None, array: object = None) -> int | None:
     """The first that is being captured, of the one given and the current ones.
 
-    The default stream counts as such while a blocking one is, since using it would then end the capture.
+    Failing that, the default stream counts as such while a blocking one is, since using it would end the capture.
     """
-    is_capturing = driver.api().cuStreamIsCapturing
+    is_capturing, found = driver.api().cuStreamIsCapturing, None
     with device.context:
         for stream in dict.fromkeys([*([] if given is None else [given]), *current_streams(device, array)]):
             status, state = is_capturing(stream)
-            if state if status == driver.SUCCESS else status.name == "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT":
+            if status != driver.SUCCESS:
+                found = stream if status.name == "CUDA_ERROR_STREAM_CAPTURE_IMPLICIT" else found
+            elif state:
                 return stream
-    return None
+    return found
 
 
 @contextmanager

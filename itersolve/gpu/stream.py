@@ -119,6 +119,12 @@ class Stream(Resource):
         """Puts later work on another stream after what is now queued on this one."""
         self._order(self.handle, other)
 
+    def mark(self, event: Event) -> None:
+        call("ordering two streams", "cuEventRecord", event.handle, self.handle)
+
+    def follow_mark(self, event: Event) -> None:
+        call("ordering two streams", "cuStreamWaitEvent", self.handle, event.handle, 0)
+
     def _order(self, first: Any, second: Any) -> None:
         call("ordering two streams", "cuEventRecord", self._event.handle, first)
         call("ordering two streams", "cuStreamWaitEvent", second, self._event.handle, 0)

@@ -106,6 +106,11 @@ class Build:
         solve, key = self.solves[call], (builder, call.solver)
         if reason := why_not_round({call: solve}, "tail" if on_device else "explicit"):
             raise ValueError(f'{reason}. Make its Solver with mode="persistent"')
+        if solve.system.refresh and any(solver is call.solver and b is not builder for b, solver in self._last_solves):
+            raise ValueError(
+                f"the solver of {call.label} gets new values, and is also used in a graph that the device launches "
+                "apart from this one: use a Solver for each"
+            )
         nested = solve.unguarded(call.name, call.looked_up(self.placed))
         self._last_solves[key] = nested.add_to(builder, _joined([after, self._last_solves.get(key, ())]))
         return self._last_solves[key]

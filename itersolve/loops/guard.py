@@ -112,24 +112,31 @@ class GuardedLoop:
         body, placed = self._body, {**operands, **self.words}
         body.check(placed, arrays_read_by(solves))
 
-        # A last stage of one thread can end the iteration itself, which saves a kernel.
-        ends_itself = body.calls[-1].is_one_thread and not any(call.is_debug for call in body.calls)
+        # A last stage that ends in one thread can end the iteration itself, which saves a kernel.
+        last = body.calls[-1]
+        ends_itself = (last.is_one_thread or last in solves) and not any(call.is_debug for call in body.calls)
         names: dict[Leaf, Leaf] = {leaf: leaf for leaf in self._layout.holder_word}  # as they were at the start
         shapes = dict(zip(body.calls, bound.shapes, strict=True))
         wrappers: dict[Call, Wrapper] = {}
-        nested: dict[Call, NestedSolve] = {}
+        beginnings: dict[Call, Wrapper] = {}  # of the solves, whose endings are among the wrappers
         for step in body.steps:
             if isinstance(step, Swap):
                 names[step.left], names[step.right] = names[step.right], names[step.left]
             elif isinstance(step, SolveCall):
-                nested[step] = self._nest(step, solves[step], placed, names)
+                beginnings[step], wrappers[step] = self._round_solve(step, solves[step], placed, names)
             else:
                 wrappers[step] = wrapper = self._traced(step)
                 emit = self._operand_writer(wrapper, placed, names)
-                wrapper.write_call(step, emit, go_on_after_error=ends_itself and step is body.calls[-1])
+                wrapper.write_call(step, emit, go_on_after_error=ends_itself and step is last)
 
         if ends_itself:
-            self._write_ending(wrappers[body.calls[-1]], names, [])
+            self._write_ending(wrappers[last], names, [])
+        nested: dict[Call, NestedSolve] = {
+            call: solve.nested(
+                call.name, beginnings[call], wrappers.pop(call), call.operands.values is not None, self._signals
+            )
+            for call, solve in solves.items()
+        }
         launches = {
             call: wrapper.launch(self._device, call, placed, shapes[call]) for call, wrapper in wrappers.items()
         }
@@ -156,16 +163,18 @@ class GuardedLoop:
         wrapper.lines.append(f"note_stage(state, signals, {number})")
         return wrapper
 
-    def _nest(self, call: SolveCall, solve: EmbeddedSolve, placed: Placed, names: dict[Leaf, Leaf]) -> NestedSolve:
+    def _round_solve(
+        self, call: SolveCall, solve: EmbeddedSolve, placed: Placed, names: dict[Leaf, Leaf]
+    ) -> tuple[Wrapper, Wrapper]:
+        """Its first and last kernels. Lines that are added to the last run in one thread, if it has converged."""
         beginning, ending = self._traced(call), self._guarded(RUNNING)
         emit, rtol = self._operand_writer(beginning, placed, names), call.operands.rtol
         given = call.looked_up({leaf: emit(leaf) for leaf in call.operands if leaf is not None})
         solve.write_beginning(beginning, given, rtol_is_array=rtol is not None and isinstance(placed[rtol], View))
         solve.write_ending(ending, self._operand_writer(ending, placed, names)(call.operands.out))
-        ending.lines += [f"if status == {solve_kernels.CONVERGED}:", "    return"]
-        self._write_swaps(ending, names)
-        ending.lines.append("end_midway(state, signals)")
-        return solve.nested(call.name, beginning, ending, given.values is not None, self._signals)
+        on_failure = [*self._swaps(names), "end_midway(state, signals)", "return"]
+        ending.lines += [f"if status != {solve_kernels.CONVERGED}:", *(f"    {line}" for line in on_failure)]
+        return beginning, ending
 
     def _operand_writer(self, wrapper: Wrapper, placed: Placed, names: dict[Leaf, Leaf]) -> Callable[[Leaf], str]:
         """The function passes an operand to that kernel, and returns its expression there."""
@@ -187,15 +196,14 @@ class GuardedLoop:
 
         return emit
 
-    def _write_swaps(self, wrapper: Wrapper, names: dict[Leaf, Leaf]) -> None:
-        """Those of the iteration so far."""
-        if names:
-            word = self._layout.holder_word
-            new, old = (", ".join(f"state[{word[leaf]}]" for leaf in side) for side in (names, names.values()))
-            wrapper.lines.append(f"{new} = {old}")
+    def _swaps(self, names: dict[Leaf, Leaf]) -> list[str]:
+        """The line, if any, for those of the iteration so far."""
+        word = self._layout.holder_word
+        new, old = (", ".join(f"state[{word[leaf]}]" for leaf in side) for side in (names, names.values()))
+        return [f"{new} = {old}"] if names else []
 
     def _write_ending(self, wrapper: Wrapper, names: dict[Leaf, Leaf], errors: list[int]) -> None:
-        self._write_swaps(wrapper, names)
+        wrapper.lines += self._swaps(names)
         raised = [f"{wrapper.pointer(address, np.dtype(np.int32))}[0] != 0" for address in errors]
         wrapper.lines.append(f"end_iteration(state, signals, {' or '.join(raised) or False})")
 

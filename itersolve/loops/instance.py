@@ -24,7 +24,7 @@ from itersolve.loops.graph_build import Build
 from itersolve.loops.graph_nodes import GraphNode, walk
 from itersolve.loops.operands import Fixed, Leaf, Param, leaves
 from itersolve.loops.placeholders import ParamTypes, PlaceholderValues
-from itersolve.loops.solves import Embedded, arrays_read_by, embedded
+from itersolve.loops.solves import Embedded, arrays_read_by, embedded, in_turn
 from itersolve.loops.targets import Targets
 from itersolve.solving.embedded.solve import EmbeddedSolve
 from itersolve.support.profiles import Profile, Stopwatch
@@ -162,7 +162,8 @@ class Instance:
                 held.stream, [*arrays, *arrays_read_by(held.build.solves)], callers_stream or LEGACY_STREAM
             )
             self._targets.note_writes(held.build.values)
-            held.executable.enqueue(held.stream)
+            with in_turn(held.build.solves, held.stream):
+                held.executable.enqueue(held.stream)
             if callers_stream is not None:
                 held.stream.precede(callers_stream)
         return held
@@ -220,7 +221,7 @@ def _warn_of_solves(solves: Embedded, stream: Stream) -> None:
         if (tally := solve.read_tally(stream)).solves:
             solve.clear_tally(stream)
             how_often = f" in {tally.failures:,} of {tally.solves:,} launches" * (tally.solves > 1)
-            solve.warn(f"{call.label} failed{how_often}: " if tally.failures else f"{call.label}: ", tally)
+            solve.warn(tally, call.label, f"{call.label} failed{how_often}: ")
 
 
 def _has_placeholders(call: Call) -> bool:

@@ -17,7 +17,7 @@ from itersolve.loops.body import Body, Bound
 from itersolve.loops.calls import Call, clear_exception, raise_exception
 from itersolve.loops.operands import Param
 from itersolve.loops.outcome import Outcome, SolveStage
-from itersolve.loops.solves import Embedded, arrays_read_by, embedded, failure_in, why_not_round
+from itersolve.loops.solves import Embedded, arrays_read_by, embedded, failure_in, in_turn, why_not_round
 from itersolve.loops.staging import Staging
 from itersolve.modes.choice import build_mode, resolve_mode
 from itersolve.modes.mode import Mode
@@ -59,10 +59,11 @@ class GpuRunner:
             self._upload_state(bound, maxiter)
             for launch in debugged.values():
                 clear_exception(launch, self._stream)
-            self._running = mode
-            for solve in self._solves.values():
-                solve.clear_tally(self._stream)
-                solve.note_running(True)
+            with in_turn(self._solves, self._stream):
+                self._running = mode
+                for solve in self._solves.values():
+                    solve.clear_tally(self._stream)
+                    solve.note_running(True)
             mode.start(guard.RUNNING)
             if stream is not None:
                 self._stream.precede(stream)
@@ -158,8 +159,7 @@ class GpuRunner:
         if not stopped and iterations < maxiter:
             cancellation.check()
         for call, tally in tallies.items():
-            if tally.solves:
-                self._solves[call].warn(failure_in(call, iterations) if tally.failures else f"{call.label}: ", tally)
+            self._solves[call].warn(tally, call.label, failure_in(call, iterations))
         solves = tuple(SolveStage(tally.iterations, tally.status) for tally in tallies.values())
         return Outcome(
             iterations=iterations, stopped=stopped, launches=mode.launches, mode=self._mode_name, solves=solves

@@ -49,9 +49,12 @@ class SimulatedRunner:
                         names[step.left], names[step.right] = names[step.right], names[step.left]
                         continue
                     if isinstance(step, SolveCall):
-                        operands, context = step.looked_up(names), failure_in(step, done)
                         solve = partial(
-                            Embedder.solve_on_host, given=operands, context=context, cancellation=cancellation
+                            Embedder.solve_on_host,
+                            given=step.looked_up(names),
+                            label=step.label,
+                            failed=failure_in(step, done),
+                            cancellation=cancellation,
                         )
                         result = step.with_embedder(solve)
                         solves[step] = SolveStage(solves[step].iterations + result.iterations, result.status)

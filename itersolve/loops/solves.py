@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.device import Device
+from itersolve.gpu.stream import Stream
 from itersolve.gpu.values import Value
 from itersolve.loops.calls import Call, Placed, checked_name
 from itersolve.loops.operands import Leaf, Word, as_operand
@@ -17,6 +19,7 @@ from itersolve.solving.embedded.embedder import Embedder
 from itersolve.solving.embedded.operands import Operands
 from itersolve.solving.embedded.solve import EmbeddedSolve
 from itersolve.solving.solver import Solver
+from itersolve.support.interrupts import uninterrupted
 
 T = TypeVar("T")
 
@@ -78,6 +81,16 @@ def embedded(calls: Iterable[Call], values: Mapping[Leaf, Value], gpu: Device, e
 def arrays_read_by(solves: Embedded) -> list[DeviceArray]:
     """Beside their operands."""
     return [array for solve in solves.values() for array in solve.users_arrays]
+
+
+@contextmanager
+def in_turn(solves: Embedded, stream: Stream) -> Iterator[None]:
+    """Graphs and loops that give one solver new values share its memory, so their launches follow each other."""
+    refreshes = set(filter(None, (solve.system.refresh for solve in solves.values())))
+    with uninterrupted() if refreshes else nullcontext(), ExitStack() as turns:
+        for refresh in sorted(refreshes, key=id):  # every thread takes the locks in one order
+            turns.enter_context(refresh.turn(stream))
+        yield
 
 
 def failure_in(call: SolveCall, finished: int) -> str:

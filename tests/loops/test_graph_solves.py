@@ -1,11 +1,16 @@
 """A solve as a node of a Graph."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 pytest.importorskip("numba_cuda")
 
 from itersolve import ConvergenceWarning, Graph, Param, Solver
+from itersolve.gpu.device import get_device
+from itersolve.gpu.stream import Stream
 from tests import user_kernels as kernels
 from tests.judge import line, random_vector
 from tests.loops.test_solves import assert_solves, each_kind
@@ -73,6 +78,35 @@ def test_the_device_can_launch_only_a_persistent_one(cooperative, to_device, kin
                 ValueError, match=r'cannot hold its WHILE node\. Make its Solver with mode="persistent"'
             ):
                 outer.instantiate()
+
+
+def test_launches_that_share_a_solvers_values_follow_each_other(card, to_device):
+    with Solver(A, method="cg", M="jacobi", device="cuda") as solver, Graph() as graph:
+        graph.solve(solver, to_device(B), out=Param("x"), values=Param("values"))
+        given = [{"x": to_device(0 * B), "values": to_device(factor * A.data)} for factor in (2, 5)]
+        with graph.instantiate() as first, graph.instantiate() as second, ThreadPoolExecutor(2) as pool:
+            for _ in range(3):
+                list(pool.map(lambda instance, params: instance.launch(params), (first, second), given))
+                assert_solves(2 * A, B, given[0]["x"])
+                assert_solves(5 * A, B, given[1]["x"])
+
+
+def test_the_solver_waits_for_a_launch_that_brings_it_values(card, to_device):
+    with Solver(A, method="cg", M="jacobi", device="cuda") as solver, Graph() as graph:
+        graph.host(lambda: time.sleep(0.1))
+        graph.solve(solver, to_device(B), out=to_device(0 * B), values=to_device(2 * A.data))
+        with graph.instantiate() as instance, get_device(0).context, Stream(get_device(0)) as stream:
+            instance.launch(stream=int(stream.handle))
+            assert_solves(2 * A, B, solver.solve(B).x)
+
+
+def test_graphs_that_run_apart_cannot_share_new_values(cooperative, to_device):
+    with Solver(A, method="cg", mode="persistent", device="cuda") as solver, Graph() as graph, Graph() as fired:
+        fired.solve(solver, to_device(B), out=to_device(0 * B))
+        graph.device_launch(fired)
+        graph.solve(solver, to_device(B), out=to_device(0 * B), values=to_device(A.data))
+        with pytest.raises(ValueError, match="use a Solver for each"):
+            graph.instantiate().launch()
 
 
 def test_host_arrays_are_refused(simulated):

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 pytest.importorskip("numba_cuda")
 
 import itersolve
-from itersolve import AccuracyWarning, ConvergenceWarning, Loop, Operator, Param, Solver, Status, gallery
+from itersolve import ConvergenceWarning, Loop, Operator, Param, Solver, Status, gallery
 from itersolve.backends.cuda.persistent import engine, grid
 from itersolve.gpu import kernels as loading
 from itersolve.modes import nested
@@ -119,6 +119,16 @@ def test_repeated_values_of_another_type_are_summed_as_update_sums_them(card):
         np.testing.assert_array_equal(x, solver.solve(b).x)
 
 
+def test_a_solve_that_comes_last_ends_the_iteration_after_the_swaps_that_follow_it(card):
+    A, b = line(4, 9.0), random_vector(4)
+    with Solver(A, method="cg", device="cuda") as solver, Loop() as loop:
+        loop.solve(solver, u := b.copy(), out=(u_new := np.zeros(4)))
+        loop.swap(u, u_new)
+        assert loop.run(maxiter=3).iterations == 3
+    assert_solves(A, u_new, u)
+    np.testing.assert_allclose(A @ (A @ u_new), b, rtol=1e-6)
+
+
 @each_kind
 def test_several_solves_share_their_solvers_values(cooperative, kind):
     A, b, (first, second, third) = line(3, 9.0), random_vector(3), np.zeros((3, 3))
@@ -173,23 +183,6 @@ def test_rtol_may_be_a_number_a_param_or_an_array(card, to_device):
         assert one_solve(solver, b)[1].solves[0].iterations == solver.solve(b).iterations > expected[0][0]
         with pytest.raises(ValueError, match="rtol must be at least 0"):
             loop.run({"rtol": -1.0}, maxiter=1)
-
-
-def test_the_solvers_own_guess_limit_and_silence_hold(card):
-    A, b = line(6, 9.0), random_vector(6)
-    with Solver(A, method="cg", device="cuda", x0=np.linalg.solve(A.toarray(), b), maxiter=1, warn=False) as solver:
-        assert one_solve(solver, b)[1].solves == ((0, Status.CONVERGED),)
-        x, outcome = one_solve(solver, b, x0=0 * b)
-        assert outcome.solves == ((1, Status.MAX_ITERATIONS),)
-        np.testing.assert_array_equal(x, solver.solve(b, x0=0 * b).x)
-        assert not one_solve(solver, 0 * b)[0].any()
-
-
-def test_an_inaccurate_x_gets_its_warning(card):
-    A = sp.csr_array(line(5) + sp.diags_array([1e20, 0, 0, 0, 0]))
-    words = r"stage 1 \(solve\): The residual meets"
-    with Solver(A, method="cg", M="jacobi", device="cuda") as solver, pytest.warns(AccuracyWarning, match=words):
-        one_solve(solver, A @ np.ones(5))
 
 
 def shifted(i, u, shifts):

@@ -16,7 +16,7 @@ from itersolve.gpu.device import get_device
 from itersolve.gpu.graphs import DriverGraph, Executable
 from itersolve.gpu.stream import Stream
 from tests.judge import line, random_vector
-from tests.loops.test_solves import assert_solves, each_kind
+from tests.loops.test_solves import assert_solves, each_kind, one_solve
 
 A, B = line(4, 9.0), random_vector(4)
 
@@ -118,6 +118,21 @@ def test_an_update_is_refused_until_the_graph_is_gone(foreign, to_device):
         assert recorded.result().converged
 
 
+def test_the_last_replays_values_outlive_the_graph_and_a_rebuilt_preconditioner(foreign, to_device):
+    b, x, values = map(to_device, (B, np.zeros(4), 2 * A.data))
+    with Solver(A, method="cg", M="jacobi", device="cuda") as solver:
+        with foreign.capturing() as stream:
+            solver.record(b, out=x, values=values, stream=stream)
+        foreign.replay()
+        solver.solve(B)
+        solver._chain.replace_operator(solver._chain.A, "rebuild")  # as that solve does with stale multigrid
+        overwrite(values, 7 * A.data)
+        foreign.replay()
+        foreign.delete_graph()
+        solver._embedding._is_recorded(patience=5)
+        assert_solves(7 * A, B, one_solve(solver, B)[0])
+
+
 def test_calls_that_wait_name_record_and_leave_the_capture_usable(foreign, to_device):
     b, x = to_device(B), to_device(np.zeros(4))
     with Solver(A, method="cg", device="cuda", stream=foreign.stream) as solver:
@@ -159,7 +174,9 @@ def in_pytorch(replays):
 
 @contextmanager
 def in_cupy(replays):
-    with pytest.importorskip("cupy").cuda.Stream(non_blocking=True) as stream:
+    """On a blocking stream, beside a PyTorch whose current stream is the default one."""
+    pytest.importorskip("torch").cuda.init()
+    with pytest.importorskip("cupy").cuda.Stream() as stream:
         stream.begin_capture()
         yield None
         graph = stream.end_capture()

@@ -11,10 +11,10 @@ import numpy as np
 from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.gpu.arrays import Vector
 from itersolve.gpu.foreign_capture import Lease, current_streams
-from itersolve.gpu.values import Value
+from itersolve.gpu.values import Value, view_of
 from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.result import Result
-from itersolve.solving.advice import warn_of_failure, what_was_tried
+from itersolve.solving.advice import warn_of_doubt, warn_of_failure, what_was_tried
 from itersolve.solving.changes import Changes
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.embedded.operands import Operands, checked_precision
@@ -48,7 +48,10 @@ class Embedder:
         if chain.target.gpu is None:
             raise ValueError('the solver is on the CPU, and a graph needs one that was made with device="cuda"')
         system = self._system(self.precision_for(given), given.values is not None)
-        if old is not None and old.system == system:
+        guess = self._options.guess if given.x0 is None else None
+        if isinstance(guess, np.ndarray) and view_of(guess).overlaps(view_of(cast(Vector, given.out))):
+            raise ValueError("out is the solver's own x0, which is read once in a run: give it here as x0= too")
+        if old is not None and old.system == system and (guess is None or old.has_present_guess):
             return old
         _check_needs_no_host(compiled := chain.compiled(0, system.precision))
         # Here the one kernel cannot return now and then, as a display's watchdog would require.
@@ -60,7 +63,7 @@ class Embedder:
     def precision_for(self, given: Operands[Value]) -> Precision:
         return checked_precision(given, self._ladder.chain, self._changes, self._options.guess)
 
-    def solve_on_host(self, given: Operands[Value], context: str, cancellation: Cancellation) -> Result:
+    def solve_on_host(self, given: Operands[Value], label: str, failed: str, cancellation: Cancellation) -> Result:
         """For Numba's simulator, where the arrays are in host memory. It refuses what a graph would."""
         chain, precision = self._ladder.chain, self.precision_for(given)
         out, b, x0, values, rtol = cast(Operands[Vector], given)
@@ -77,13 +80,15 @@ class Embedder:
         result = result_of([outcome], out, "cpu", compiled.engine.mode, {})
         if self._options.warns and not result.converged:
             tried = what_was_tried(chain, [compiled.candidate], precision, {})
-            warn_of_failure(result, outcome.first_residual, outcome.tolerance, tried, context)
+            warn_of_failure(result, outcome.first_residual, outcome.tolerance, tried, failed)
+        elif self._options.warns:
+            warn_of_doubt(outcome.accuracy, chain, f"{label}: ")
         return result
 
     def _system(self, precision: Precision, brings_values: bool) -> System:
-        refresh = self._refresh
-        if refresh is not None and not self._is_recorded() and self._own(refresh.precision) != self._refresh_stands_for:
-            self._refresh = refresh = None  # a solve on the host has caught up, and then changed the preconditioner
+        if (refresh := self._refresh) is not None and self._is_outdated(refresh, precision):
+            self._take_values(refresh)
+            self._refresh = refresh = None
         if refresh is None and not brings_values:
             return self._own(precision)
         if refresh is None:
@@ -99,8 +104,15 @@ class Embedder:
                 f"a graph refreshes this solver for {refresh.precision.working}, and this solve is in "
                 f"{precision.working}: use a Solver for each"
             )
-        self._check_not_running()
+        refresh.check_not_running()
         return System(refresh.A, refresh.M, refresh.candidate, precision, refresh)
+
+    def _is_outdated(self, refresh: Refresh, precision: Precision) -> bool:
+        if self._is_recorded():
+            return False
+        if refresh.precision != precision and not any(solve.system.refresh is refresh for solve in self.solves):
+            return True
+        return self._own(refresh.precision) != self._refresh_stands_for  # a solve on the host has rebuilt or escalated
 
     def _own(self, precision: Precision) -> System:
         compiled = self._ladder.chain.compiled(0, precision)
@@ -110,21 +122,28 @@ class Embedder:
         """Gives the solver the values that a graph has brought, as `update` would have."""
         if (refresh := self._refresh) is None:
             return
-        self._check_not_running()
-        A, queue = self._ladder.chain.A, refresh.A.queue
-        assert isinstance(A, MatrixOperator) and isinstance(queue, GpuQueue)
+        queue = refresh.A.queue
+        assert isinstance(queue, GpuQueue)
         queue.follow(vectors, stream)
         for current in current_streams(queue.gpu):  # where a replay may still be queued
             queue.follow([], current)
-        if queue.read(refresh.has_run)[0]:
-            matrix = SparseMatrix(refresh.order.pattern, queue.take(refresh.values, A.dtype))
-            self._ladder.replace_operator(A.with_matrix(matrix, is_checked=False), "refresh")
-            self._refresh_stands_for = self._own(refresh.precision)
-            refresh.forget_runs()
+        self._take_values(refresh)
+
+    def _take_values(self, refresh: Refresh) -> None:
+        A, queue = self._ladder.chain.A, refresh.A.queue
+        assert isinstance(A, MatrixOperator) and isinstance(queue, GpuQueue)
+        with refresh.lock:
+            refresh.follow_last_use(queue.stream)
+            if queue.read(refresh.has_run)[0]:
+                matrix = SparseMatrix(refresh.order.pattern, queue.take(refresh.values, A.dtype))
+                self._ladder.replace_operator(A.with_matrix(matrix, is_checked=False), "refresh")
+                self._refresh_stands_for = self._own(refresh.precision)
+                refresh.forget_runs()
 
     def prepare_update(self, is_replaced: bool) -> None:
         """It may refuse. Values from a graph that the preconditioner cannot take must not stop their replacement."""
-        self._check_not_running()
+        if self._refresh is not None:
+            self._refresh.check_not_running()
         if self._is_recorded(_SECONDS_FOR_THE_DRIVER):
             raise ValueError(
                 "the solver is recorded in a graph, which an update would not reach. Delete the graph first, or "
@@ -140,10 +159,6 @@ class Embedder:
         while self.leases and self.leases[-1].end_if_due(patience):
             self.leases.pop()
         return bool(self.leases)
-
-    def _check_not_running(self) -> None:
-        if self._refresh is not None and self._refresh.is_in_a_running_loop:
-            raise ValueError("a Loop that is running shares this solver's values: wait for it, or use another Solver")
 
 
 def _check_needs_no_host(compiled: CompiledSolve) -> None:

@@ -1,17 +1,22 @@
 """What the kernels before and after an embedded solve's loop do: the host's part of an ordinary solve."""
 
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
 from itersolve.compiler.plan import PHASE_WORD
 from itersolve.gpu.kernels import Library
+from itersolve.methods.restart_loop import Accuracy
 from itersolve.result import Status
+from itersolve.solving import accuracy
 
 CONVERGED = int(Status.CONVERGED.value)
-# The words of a tally. After them come the loop's first scalars, and then those of the latest failure.
-SOLVES, ITERATIONS, LAST_STATUS, FAILURES, STARTED_AT, NANOSECONDS, TICKET = range(TALLY_WORDS := 7)
+# The words of a tally. After them come three copies of the loop's scalars: its first, and those of the latest failure
+# and of the latest x that is probably inaccurate.
+SOLVES, ITERATIONS, LAST_STATUS, FAILURES, DOUBTS, STARTED_AT, NANOSECONDS, TICKET = range(TALLY_WORDS := 8)
+FIRST, FAILED, DOUBTFUL = range(COPIES := 3)
 
 
 def build(target: Any) -> dict[str, Any]:
@@ -62,19 +67,25 @@ def build(target: Any) -> dict[str, Any]:
         return cuda.threadIdx.x == 0 and take_ticket(ticket, last) == last  # type: ignore[no-any-return]
 
     @jit
-    def count_solve(tally: Any, integers: Any, words: int, status: int, iterations: int) -> None:
+    def count_solve(tally: Any, integers: Any, words: int, status: int, iterations: int, is_doubtful: bool) -> None:
         integers[PHASE_WORD] = 0  # a solve that was cancelled has not halted, and would go on in a surplus iteration
         if status != 0:
             tally[SOLVES] += 1
             tally[ITERATIONS] += iterations
             tally[LAST_STATUS], tally[NANOSECONDS] = status, nanoseconds() - tally[STARTED_AT]
-            if status != CONVERGED:
-                tally[FAILURES] += 1
+            if status != CONVERGED or is_doubtful:
+                count, copy = (DOUBTS, DOUBTFUL) if status == CONVERGED else (FAILURES, FAILED)
+                tally[count] += 1
                 for k in range(words):
-                    tally[TALLY_WORDS + words + k] = integers[k]
+                    tally[TALLY_WORDS + copy * words + k] = integers[k]
+
+    rules = dict(vars(accuracy))  # the host's, compiled so that they call each other
+    for rule in (accuracy.has_unsolved_rows, accuracy.has_error_above, accuracy.is_doubtful):
+        rules[rule.__name__] = jit(FunctionType(rule.__code__, rules))
 
     own = take_entries, clear_entries, gather_entries, reset_scalars, give_entries, is_last_thread, count_solve
-    return {"cuda": cuda} | {function.__name__: function for function in own}
+    borrowed = {"cuda": cuda, "Accuracy": Accuracy, "is_doubtful": rules["is_doubtful"]}
+    return borrowed | {function.__name__: function for function in own}
 
 
-LIBRARY = Library(build, (Path(__file__),))
+LIBRARY = Library(build, (Path(__file__), Path(accuracy.__file__)))

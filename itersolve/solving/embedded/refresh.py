@@ -1,6 +1,12 @@
 """A second copy of a solver's matrix and preconditioner, which a graph gives new values in place."""
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from itersolve.backends.cuda.queue import GpuQueue
+from itersolve.gpu.memory import GpuArray
+from itersolve.gpu.stream import Event, Stream
 from itersolve.operators.linear_operator import MatrixOperator
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.sparse.coordinates import ValueOrder
@@ -44,10 +50,32 @@ class Refresh:
             self.M = compiled.candidate.set_up(self.A, compiled.dtype, compiled.M)
         for array in self.tape.arrays:  # some are the solver's too, whose updates must not move them
             array.holders.add(id(self))
+        self.lock = threading.RLock()
+        with queue.gpu.context:
+            self._last_use = Event(queue.gpu)
+            queue.stream.mark(self._last_use)
+
+    def check_not_running(self) -> None:
+        if self.is_in_a_running_loop:
+            raise ValueError("a Loop that is running shares this solver's values: wait for it, or use another Solver")
+
+    def follow_last_use(self, stream: Stream) -> None:
+        """Hold the lock."""
+        self.check_not_running()
+        with stream.device.context:
+            stream.follow_mark(self._last_use)
+
+    @contextmanager
+    def turn(self, stream: Stream) -> Iterator[None]:
+        """What is queued in the block runs after all earlier uses, on any stream, and before all later ones."""
+        with self.lock:
+            self.follow_last_use(stream)
+            yield
+            stream.mark(self._last_use)
 
     def forget_runs(self) -> None:
         queue = self.A.queue
-        assert isinstance(queue, GpuQueue)
+        assert isinstance(queue, GpuQueue) and isinstance(self.has_run, GpuArray)
         with queue.gpu.context:
             queue.stream.zero(self.has_run.address, 8)
         queue.wait()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from itersolve.gpu.kernel_writer import KernelWriter
 from itersolve.gpu.memory import GpuArray, MappedWords
 from itersolve.gpu.signatures import View
 from itersolve.gpu.stream import Stream
-from itersolve.methods.restart_loop import HISTORY_SIZE, RUNNING, Answer
+from itersolve.methods.restart_loop import HISTORY_SIZE, RUNNING, Accuracy, Answer
 from itersolve.modes.nested import NestedSolve
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
@@ -60,6 +60,7 @@ class Tally(NamedTuple):
     iterations: int
     status: Status | None  # of the last
     failures: int
+    doubts: int  # solves that converged, to an x that is probably inaccurate
 
 
 class EmbeddedSolve:
@@ -75,8 +76,9 @@ class EmbeddedSolve:
         weakref.finalize(self, engine.close).atexit = False
         self._compiled.reset(options.limits, 1.0, NEVER)
         engine.words[PHASE_WORD] = engine.plan.phase("check")
-        self._tally = queue.take(np.concatenate([np.zeros(TALLY_WORDS, INT), engine.words, engine.words]), INT)
-        self._guess = queue.take(guess, self._dtype) if isinstance(guess := options.guess, np.ndarray) else guess
+        self._tally = queue.take(np.concatenate([np.zeros(TALLY_WORDS, INT), *[engine.words] * kernels.COPIES]), INT)
+        self._guess_taken = guess.copy() if isinstance(guess := options.guess, np.ndarray) else None
+        self._guess = guess if self._guess_taken is None else queue.take(self._guess_taken, self._dtype)
         # The entries that a failure had are gone by the time it is reported.
         self._tried = what_was_tried(
             chain, [system.candidate], system.precision, {}, looks_at_entries=not system.refresh
@@ -88,6 +90,12 @@ class EmbeddedSolve:
         """Those that it reads by reference, beside its operands."""
         guess = self._options.guess
         return [*self._engine.users_arrays, *([guess] if isinstance(guess, DeviceArray) else [])]
+
+    @property
+    def has_present_guess(self) -> bool:
+        """False if the solver's own `x0` is on the host, and has been changed."""
+        guess = self._options.guess
+        return self._guess_taken is None or np.array_equal(self._guess_taken, cast(HostArray, guess))
 
     @property
     def needs_while_nodes(self) -> bool:
@@ -133,6 +141,11 @@ class EmbeddedSolve:
         """Lines that follow run in one thread, and see `status`, which is 0 if the solve was cancelled."""
         plan, integers = self._engine.plan, writer.pointer(self._engine.address_of("scalars"), INT)
         status, answer, iterations = (f"{integers}[{plan.scalars[n].word}]" for n in ("status", "answer", "iterations"))
+        tally = writer.pointer(self._address(0), INT)
+
+        def real(name: str) -> str:
+            slot = plan.scalars[name]
+            return f"{writer.pointer(self._engine.address_of('scalars') + 8 * slot.word, slot.dtype)}[0]"
 
         def current(name: str) -> str:
             first, flip = self._vector(writer, name, 0), plan.vectors[name].flip
@@ -145,7 +158,8 @@ class EmbeddedSolve:
             f"    give_entries({out}, x, {answer} == {Answer.ZERO.value})",
             f"if not is_last_thread({writer.pointer(self._address(kernels.TICKET), INDEX)}):",
             "    return",
-            f"count_solve({writer.pointer(self._address(0), INT)}, {integers}, {plan.words}, status, {iterations})",
+            f"doubt = is_doubtful(Accuracy({', '.join(map(real, Accuracy._fields))}))",
+            f"count_solve({tally}, {integers}, {plan.words}, status, {iterations}, doubt)",
         ]
 
     def nested(
@@ -180,8 +194,8 @@ class EmbeddedSolve:
         stream.download(self._words, self._address(0))
         stream.download(self._latest, self._engine.address_of("scalars"))
         stream.wait("reading the outcome of a solve")
-        solves, iterations, status, failures = self._words[: kernels.FAILURES + 1].tolist()
-        return Tally(solves, iterations, Status(status) if solves else None, failures)
+        solves, iterations, status, failures, doubts = self._words[: kernels.DOUBTS + 1].tolist()
+        return Tally(solves, iterations, Status(status) if solves else None, failures, doubts)
 
     def result(self, x: object) -> Result:
         """Of the latest run. It gives the warning too."""
@@ -190,10 +204,16 @@ class EmbeddedSolve:
         has_history = self._chain.target.keeps_history and engine.get("iterations") <= HISTORY_SIZE
         return self._result(x, [engine.read_log("history", engine.get("iterations"))] if has_history else [], "")
 
-    def warn(self, context: str, tally: Tally) -> None:
-        """Of the latest failure, or else of doubts about the latest x."""
-        self._engine.words[:] = self._words[-len(self._latest) :] if tally.failures else self._latest
-        self._result(None, [], context)
+    def warn(self, tally: Tally, label: str, failed: str) -> None:
+        """Of the latest doubt, and of the latest failure, whose warning begins with `failed`."""
+        copies = self._words[TALLY_WORDS:].reshape(kernels.COPIES, -1)
+        if tally.doubts:
+            self._engine.words[:] = copies[kernels.DOUBTFUL]
+            how_often = f", in {tally.doubts:,} of {tally.solves:,} solves" * (tally.solves > 1)
+            self._result(None, [], f"{label}{how_often}: ")
+        if tally.failures:
+            self._engine.words[:] = copies[kernels.FAILED]
+            self._result(None, [], failed)
 
     def _result(self, x: object, history: list[HostArray], context: str) -> Result:
         outcome, mode = self._compiled.outcome(0, history), "conditional" if self.needs_while_nodes else "persistent"
