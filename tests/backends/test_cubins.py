@@ -1,25 +1,18 @@
 """Every kind of kernel compiles to a cubin, which needs no GPU."""
 
-import importlib
-import pkgutil
-
 import numpy as np
 import pytest
 
 import itersolve
 from itersolve.backends.cuda.persistent.engine import emit_persistent
 from itersolve.backends.cuda.persistent.grid import Grid
-from itersolve.backends.cuda.queue import kernel_source
 from itersolve.backends.cuda.shape import lanes_of, shape_of
 from itersolve.backends.cuda.writer import CudaWriter
-from itersolve.backends.kernel import SetUpKernel
 from itersolve.gpu import copier
 from itersolve.gpu.control import control_code
 from itersolve.gpu.elementwise import elementwise_source
 from itersolve.gpu.kernels import kernel_code, wrapper_code
 from itersolve.gpu.signatures import ArrayType
-from itersolve.sparse.usual_kernels import usual_kernels
-from tests.devices import slow_but_for
 from tests.methods.test_conformance import HALF_SAMPLE, SAMPLE, preconditioner, system
 from tests.plans import plans_in_place_of_engines
 
@@ -60,23 +53,6 @@ def test_persistent_kernels(cubin, monkeypatch, case, uneven):
         grid.uneven[rows] = grid.bounds(rows, bindings)
     source = emit_persistent(plan, bindings, "step", grid, H100).source
     assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
-
-
-def set_up_kernels():
-    names = [found.name for found in pkgutil.walk_packages(itersolve.__path__, "itersolve.")]
-    modules = [importlib.import_module(name) for name in names if name != "itersolve.__main__"]
-    kernels = {value for module in modules for value in vars(module).values() if isinstance(value, SetUpKernel)}
-    return sorted(kernels, key=lambda kernel: kernel.name)
-
-
-@pytest.mark.parametrize(
-    "kernel",
-    slow_but_for(set_up_kernels(), *usual_kernels(is_dense=False, on_gpu=True)),
-    ids=lambda kernel: kernel.name,
-)
-def test_set_up_kernels(cubin, kernel):
-    for types in {kernel.usual_types(np.dtype(values)) for values in ("float64", "complex64")}:
-        assert cubin(kernel_code(kernel_source(kernel, types, H100.warp_size), (9, 0))).startswith(b"\x7fELF")
 
 
 @pytest.mark.parametrize(("target", "source"), [("f8", "f4"), ("c16", "i4"), ("f4", "?"), ("f4", "f2"), ("c16", "c8")])

@@ -10,7 +10,9 @@ import itersolve
 from itersolve.backends.cuda.queue import kernel_source
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.gpu.kernels import kernel_code
+from itersolve.sparse.usual_kernels import usual_kernels
 from tests.conftest import ROOT
+from tests.devices import slow_but_for
 
 
 def set_up_kernels():
@@ -28,8 +30,9 @@ def test_none_is_overlooked():
     assert len(KERNELS) == sum(text.splitlines().count("@SetUpKernel") for text in texts) > 0
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("kernel", KERNELS, ids=lambda kernel: kernel.name)
+@pytest.mark.parametrize(
+    "kernel", slow_but_for(KERNELS, *usual_kernels(is_dense=False, on_gpu=True)), ids=lambda kernel: kernel.name
+)
 def test_it_compiles_for_a_real_and_a_complex_type(cubin, kernel):
     for types in {kernel.usual_types(np.dtype(dtype)) for dtype in (np.float64, np.complex64)}:
         assert cubin(kernel_code(kernel_source(kernel, types, 32), (9, 0))).startswith(b"\x7fELF")

@@ -1,5 +1,7 @@
 """Set-up on a GPU, on the stream that the solver's kernels run on too."""
 
+from __future__ import annotations
+
 import array as packed
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
