@@ -28,7 +28,8 @@ STEPS, TIME_STEP = 1000, 1e-4
 
 @cuda.jit
 def remember(u, before):
-    if (row := cuda.grid(1)) < u.size:
+    row = cuda.grid(1)
+    if row < u.size:
         before[row] = u[row]
 
 
