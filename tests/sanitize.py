@@ -129,7 +129,7 @@ def loop(mode):
 def embedded(mode):
     """The graph modes hold a WHILE node, apart from `tail`, which can hold only a persistent kernel."""
     A, (b, x) = scattered(ROWS), random_vector(2 * ROWS).reshape(2, ROWS)
-    kind, outer = ("grid", mode) if mode == "tail" else (mode, mode if mode in GRAPH_MODES else "conditional")
+    kind, outer = ("grid", mode) if mode == "tail" else (mode, mode if mode in GRAPH_MODES else "plain")
     M = "amg" if mode in ("plain", "explicit") else "jacobi"
     with new_solver(A, kind, "cg", M) as solver, itersolve.Loop(outer, unroll=2) as stages:
         stages.solve(solver, b, out=x, values=2 * A.data, rtol=0.02)
