@@ -4,7 +4,8 @@
     compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1 python tests/sanitize.py [modes]
 
 and the same with `--tool racecheck`. The first line compiles the kernels in parallel processes. Nothing else may use
-the card during the others: a WHILE node on a shared card fails under the sanitizer.
+the card during the others: a WHILE node on a shared card fails under the sanitizer. The racecheck of CUDA 13.0
+crashes on the case `embedded` in a graph mode. `plain` and `persistent` run its kernels without a graph.
 """
 
 import argparse
