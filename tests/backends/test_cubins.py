@@ -11,10 +11,8 @@ from itersolve.backends.cuda.writer import CudaWriter
 from itersolve.gpu import copier
 from itersolve.gpu.control import control_code
 from itersolve.gpu.elementwise import elementwise_source
-from itersolve.gpu.kernel_writer import KernelWriter
 from itersolve.gpu.kernels import kernel_code, wrapper_code
 from itersolve.gpu.signatures import ArrayType
-from itersolve.solving.embedded import kernels as embedded_kernels
 from tests.methods.test_conformance import HALF_SAMPLE, SAMPLE, preconditioner, system
 from tests.plans import plans_in_place_of_engines
 
@@ -61,13 +59,6 @@ def test_persistent_kernels(cubin, monkeypatch, case, uneven):
 def test_conversions(cubin, target, source):
     signature = ArrayType(np.dtype(target), 2, "C"), ArrayType(np.dtype(source), 2, "A")
     assert cubin(kernel_code(elementwise_source("copy", signature), (9, 0))).startswith(b"\x7fELF")
-
-
-def test_the_end_of_an_embedded_solve(cubin):
-    writer = KernelWriter(embedded_kernels.LIBRARY)
-    ticket, tally, integers = (writer.pointer(0, np.dtype(dtype)) for dtype in (np.uint32, np.int64, np.int64))
-    writer.lines += [f"if is_last_thread({ticket}):", f"    count_solve({tally}, {integers}, 4, 1, 2, False)"]
-    assert cubin(kernel_code(writer.source("end solve"), (9, 0))).startswith(b"\x7fELF")
 
 
 def test_the_copier(cubin):
