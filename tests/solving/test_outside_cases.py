@@ -100,10 +100,10 @@ def test_multigrid_goes_on_until_the_small_rows_of_sherman2_are_solved(data):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["contrast", "anisotropic"])
-def test_multigrid_on_hard_coefficients(module_at, name):
+def test_multigrid_on_hard_coefficients(where, module_at, name):
     pytest.importorskip("skfem")
     A, b, _ = getattr(module_at("problems/fields.py"), name)()
-    assert solved(A, b, M="amg").iterations <= 35
+    assert solved(A, b, M="amg", device=where).iterations <= 35
 
 
 @pytest.mark.slow
@@ -111,17 +111,28 @@ def test_multigrid_on_hard_coefficients(module_at, name):
     "name",
     ["elasticity3d", "contrast", "anisotropic", "stokes", "oseen", "convection", "helmholtz", "gaussian_process"],
 )
-def test_each_field_gets_a_right_x_with_no_options(module_at, name):
+def test_each_field_gets_a_right_x_with_no_options(where, module_at, name):
     pytest.importorskip("skfem")
     A, b, _ = getattr(module_at("problems/fields.py"), name)(**{"re": 500} if name == "oseen" else {})
     b = b if b.ndim == 1 else b[:, 0]
     exact = np.linalg.solve(A, b) if isinstance(A, np.ndarray) else splu(A.tocsc(), "MMD_ATA").solve(b)
-    assert norm(solved(A, b).x - exact) < 1e-3 * norm(exact)
+    assert norm(solved(A, b, device=where).x - exact) < 1e-3 * norm(exact)
 
 
 @pytest.mark.slow
-def test_a_field_split_takes_as_many_iterations_on_any_mesh(module_at):
+def test_a_power_law_graph_gets_a_right_x_with_no_options(where, module_at):
+    """It is singular, so x is right up to a constant. Only a small one can be factored to compare."""
+    pytest.importorskip("skfem")
+    laplacian = module_at("problems/fields.py").powerlaw_laplacian
+    solved(*laplacian()[:2], device=where)
+    A, b, _ = laplacian(4000)
+    x, grounded = solved(A, b, device=where).x, splu(A[1:, 1:].tocsc(), "MMD_AT_PLUS_A").solve(b[1:])
+    assert norm(x[1:] - x[0] - grounded) < 1e-3 * norm(grounded)
+
+
+@pytest.mark.slow
+def test_a_field_split_takes_as_many_iterations_on_any_mesh(where, module_at):
     pytest.importorskip("skfem")
     systems = map(module_at("problems/fields.py").stokes, (32, 128))
-    small, large = (solved(A, b, M="fieldsplit").iterations for A, b, _ in systems)
+    small, large = (solved(A, b, M="fieldsplit", device=where).iterations for A, b, _ in systems)
     assert small <= 170 and large <= min(170, 1.3 * small)
