@@ -18,7 +18,7 @@ class Probe(NamedTuple):
 
 def product_on_host(operator: Operator, vector: HostArray) -> HostArray:
     library = sys.modules["cupy"] if operator._library == "cupy" else np
-    product = library.zeros(vector.shape, np.result_type(vector, operator.dtype))
+    product = library.zeros(operator.out_shape, np.result_type(vector, operator.dtype))
     operator._matvec(library.array(vector), product)
     return product if isinstance(product, np.ndarray) else to_host(DeviceArray(product, "the operator's product"))
 

@@ -66,7 +66,8 @@ def _value_order(raw: RawMatrix, queue: Queue, borrow: bool, like: Pattern | Non
         starts, inner = (_as_indices(queue, array) for array in raw.indices)
         if like is not None and raw.format == "csr" and like.has_indices(starts, inner):
             return ValueOrder(like, shape)
-        is_malformed, is_canonical, pattern = survey(queue, raw.shape, starts, inner, raw.may_be_padded)
+        compressed = raw.shape if raw.format == "csr" else (raw.shape[1], raw.shape[0])
+        is_malformed, is_canonical, pattern = survey(queue, compressed, starts, inner, raw.may_be_padded)
         if is_malformed:
             raw.refuse_as_malformed()
         if is_canonical and raw.format == "csr":

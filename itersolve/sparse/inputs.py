@@ -90,5 +90,10 @@ def _check_finite(array: HostArray, name: str) -> None:
         raise ValueError(not_finite(f"{name}[{position}]", array.flat[bad]))
 
 
+def not_square(name: str, fault: str) -> ValueError:
+    advice = ". For a least-squares solution, use itersolve.lstsq(A, b)" if name == "A" else ""
+    return ValueError(f"{name} {fault}{advice}")
+
+
 def not_finite(entry: str, value: complex | np.number) -> str:
     return f"{entry} is {'NaN' if np.isnan(value) else 'infinite'}: every entry must be finite"

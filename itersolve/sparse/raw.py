@@ -13,7 +13,7 @@ import numpy as np
 from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array
 from itersolve.gpu.libraries import check_readable, library_of
 from itersolve.gpu.transfer import as_host
-from itersolve.sparse.inputs import check_dtype, host_array
+from itersolve.sparse.inputs import check_dtype, host_array, not_square
 from itersolve.sparse.limits import check_entries, check_rows
 from itersolve.sparse.structure import check_structure, checked_sparse
 from itersolve.support.dtypes import DType, working_dtype
@@ -53,7 +53,7 @@ class RawMatrix:
         raise ValueError(f"{self.name} changed while it was being read")
 
 
-def raw_matrix(A: Any, name: str) -> RawMatrix:
+def raw_matrix(A: Any, name: str, *, any_shape: bool = False) -> RawMatrix:
     """Checks all that needs no look at the entries."""
     check_readable(A, name)
     library, sparse = library_of(A), sys.modules.get("scipy.sparse")  # slow to import, and there already if A is sparse
@@ -65,8 +65,8 @@ def raw_matrix(A: Any, name: str) -> RawMatrix:
             else host_array(A, name, "a sparse matrix, a 2-D array or an operator")
         )
         check_dtype(dense.dtype, name)
-        return RawMatrix(name, "dense", _square(dense.shape, name), dense, values_shape=dense.shape)
-    raw = _from_torch(A, name) if is_tensor else _from_jax(A, name) if library == "jax" else _from_scipy(A, name)
+        return RawMatrix(name, "dense", _checked_shape(dense.shape, name, any_shape), dense, values_shape=dense.shape)
+    raw = (_from_torch if is_tensor else _from_jax if library == "jax" else _from_scipy)(A, name, any_shape)
     check_dtype(raw.values.dtype, name)
     check_entries(raw.stored_values, name)
     if not _lengths_fit(raw):
@@ -74,9 +74,9 @@ def raw_matrix(A: Any, name: str) -> RawMatrix:
     return raw
 
 
-def _from_scipy(A: Any, name: str) -> RawMatrix:
+def _from_scipy(A: Any, name: str, any_shape: bool) -> RawMatrix:
     """Or from CuPy, whose matrices have the same attributes."""
-    shape = _square(A.shape, name)
+    shape = _checked_shape(A.shape, name, any_shape)
     if A.format in ("csr", "csc"):
         return _of_arrays(name, A.format, shape, A.data, (A.indptr, A.indices))
     if A.format == "coo":
@@ -94,11 +94,11 @@ def _from_scipy(A: Any, name: str) -> RawMatrix:
     return RawMatrix(name, "coo", shape, entries.data, entries.coords, values_shape, blocksize=size)
 
 
-def _from_torch(A: Any, name: str) -> RawMatrix:
+def _from_torch(A: Any, name: str, any_shape: bool) -> RawMatrix:
     layout = str(A.layout).removeprefix("torch.sparse_")
     if layout not in ("csr", "csc", "coo", "bsr") or A.ndim != 2 or A.dense_dim():
         raise TypeError(f"{name} is a {A.ndim}-D tensor in {A.layout}: pass a 2-D {name}.to_sparse_csr()")
-    shape = _square(A.shape, name)
+    shape = _checked_shape(A.shape, name, any_shape)
     if layout == "bsr":
         return _from_torch_blocks(A, name, shape)
     if layout == "coo":  # the public accessors refuse a tensor that has not been coalesced
@@ -128,10 +128,10 @@ def _from_torch_blocks(A: Any, name: str, shape: tuple[int, int]) -> RawMatrix:
     return raw
 
 
-def _from_jax(A: Any, name: str) -> RawMatrix:
+def _from_jax(A: Any, name: str, any_shape: bool) -> RawMatrix:
     if A.ndim != 2 or getattr(A, "n_batch", 0) or getattr(A, "n_dense", 0):
         raise TypeError(f"{name} must have two dimensions, both sparse: see update_layout(n_batch=0, n_dense=0)")
-    shape = _square(A.shape, name)
+    shape = _checked_shape(A.shape, name, any_shape)
     if hasattr(A, "indptr"):
         raw = _of_arrays(name, "csc" if type(A).__name__ == "CSC" else "csr", shape, A.data, (A.indptr, A.indices))
     elif hasattr(A, "indices"):
@@ -159,10 +159,12 @@ def _view(array: Any, name: str) -> Vector:
     return np.asarray(array.resolve_conj().resolve_neg() if library_of(array) == "torch" else array)
 
 
-def _square(shape: tuple[int, ...], name: str) -> tuple[int, int]:
-    if len(shape) != 2 or shape[0] != shape[1]:
-        raise ValueError(f"{name} must be a square matrix, but has shape {tuple(shape)}")
-    check_rows(shape[0], name)
+def _checked_shape(shape: tuple[int, ...], name: str, any_shape: bool) -> tuple[int, int]:
+    if len(shape) != 2:
+        raise ValueError(f"{name} must be a {'' if any_shape else 'square '}matrix, but has shape {tuple(shape)}")
+    if not any_shape and shape[0] != shape[1]:
+        raise not_square(name, f"must be a square matrix, but has shape {tuple(shape)}")
+    check_rows(max(shape), name)
     return int(shape[0]), int(shape[1])
 
 
@@ -172,4 +174,5 @@ def _lengths_fit(raw: RawMatrix) -> bool:
     lengths, stored = tuple(array.shape[0] for array in raw.indices), raw.values.shape
     if raw.format == "dia":
         return len(stored) == 2 and lengths == stored[:1] == np.unique(as_host(raw.indices[0])).shape
-    return len(stored) == 1 and lengths == (stored[0] if raw.format == "coo" else raw.shape[0] + 1, stored[0])
+    starts = raw.shape[raw.format == "csc"] + 1
+    return len(stored) == 1 and lengths == (stored[0] if raw.format == "coo" else starts, stored[0])
