@@ -6,11 +6,11 @@ import os
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import PurePosixPath
 from typing import IO, Any
 
+from itersolve.io.contents import Wanted, choose_member
 from itersolve.io.limits import check_unpacked_size
 
 CHUNK_BYTES = 1 << 20
@@ -21,18 +21,18 @@ _MAX_LAYERS = 4
 
 
 @contextmanager
-def open_unpacked(path: str | os.PathLike[str], member_ending: str = "") -> Iterator[IO[bytes] | zipfile.ZipFile]:
+def open_unpacked(path: str | os.PathLike[str], wanted: Wanted) -> Iterator[IO[bytes] | zipfile.ZipFile]:
     """Gives the innermost stream of a file, or the archive itself for a `.npz`.
 
-    From an archive of several Matrix Market files it takes NAME + `member_ending` + ".mtx". A ValueError raised
-    while the file is open gets the file's name put in front.
+    From an archive it takes the member that holds what is `wanted`. A ValueError raised while the file is open gets
+    the file's name put in front.
     """
     with ExitStack() as stack:
         stream: IO[bytes] = stack.enter_context(open(os.fspath(path), "rb"))
         if not stream.seekable():
             stream = io.BytesIO(stream.read())
         try:
-            yield _peel(stream, member_ending, stack)
+            yield _peel(stream, wanted, stack)
         except ValueError as error:
             raise ValueError(f"{os.fspath(path)}: {error}") from None
         except (tarfile.TarError, zipfile.BadZipFile) as error:
@@ -59,7 +59,7 @@ def open_zip_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
         raise ValueError(f"{name!r} cannot be unpacked ({error})") from None
 
 
-def _peel(stream: IO[bytes], member_ending: str, stack: ExitStack) -> IO[bytes] | zipfile.ZipFile:
+def _peel(stream: IO[bytes], wanted: Wanted, stack: ExitStack) -> IO[bytes] | zipfile.ZipFile:
     for _ in range(_MAX_LAYERS + 1):
         head = first_bytes(stream)
         if head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
@@ -67,9 +67,9 @@ def _peel(stream: IO[bytes], member_ending: str, stack: ExitStack) -> IO[bytes] 
             check_unpacked_size(sum(member.file_size for member in archive.infolist()))
             if all(name.endswith(".npy") for name in archive.namelist()):
                 return archive
-            stream = open_zip_member(archive, _choose_member(archive.namelist(), member_ending))
+            stream = open_zip_member(archive, choose_member(archive.namelist(), wanted))
         elif head[257:263] in (b"ustar\0", b"ustar ") and b"\0" in head[:257]:
-            stream = _open_tar_member(stream, member_ending, stack)
+            stream = _open_tar_member(stream, wanted, stack)
         elif (decompressed := _decompressed(stream, head)) is not None:
             stream = decompressed
         else:
@@ -96,36 +96,16 @@ def _open_zip(stream: IO[bytes]) -> zipfile.ZipFile:
         raise zipfile.BadZipFile(error) from None
 
 
-def _open_tar_member(stream: IO[bytes], member_ending: str, stack: ExitStack) -> IO[bytes]:
+def _open_tar_member(stream: IO[bytes], wanted: Wanted, stack: ExitStack) -> IO[bytes]:
     archive = stack.enter_context(tarfile.open(fileobj=stream, mode="r:"))  # noqa: SIM115
     members = {member.name: member for member in archive if member.isfile()}
     while stream.read(CHUNK_BYTES):  # the checksum comes after the archive's end
         pass
-    member = members[_choose_member(members, member_ending)]
+    member = members[choose_member(members, wanted)]
     check_unpacked_size(member.size)
     content = archive.extractfile(member)
     assert content is not None
     return content
-
-
-def _choose_member(names: Iterable[str], ending: str) -> str:
-    """SuiteSparse calls the matrix NAME.mtx, and what goes with it NAME_b.mtx, NAME_x.mtx and so on."""
-    stems = {
-        name: PurePosixPath(name).name.lower().partition(".mtx")[0]
-        for name in names
-        # macOS adds a hidden twin of each file.
-        if ".mtx" in map(str.lower, PurePosixPath(name).suffixes) and not PurePosixPath(name).name.startswith("._")
-    }
-    if not stems:
-        raise ValueError("the archive holds no .mtx file; if it is a spreadsheet, save it as CSV")
-    if len(stems) == 1:
-        return next(iter(stems))
-    main = min(stems.values(), key=len)
-    chosen = [name for name, stem in stems.items() if stem == main + ending]
-    if len(chosen) != 1 or not all(stem == main or stem.startswith(main + "_") for stem in stems.values()):
-        listing = ", ".join(map(repr, sorted(stems)[:5]))
-        raise ValueError(f"the archive holds {len(stems)} .mtx files ({listing}); unpack it and name the one you want")
-    return chosen[0]
 
 
 class _Guarded(io.RawIOBase):
