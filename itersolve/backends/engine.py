@@ -45,18 +45,47 @@ def size_of(source: Source, bindings: Bindings) -> int:
     return source if isinstance(source, int) else bindings.length(source)
 
 
-class Engine(ABC):
+class Scalars:
+    """The host's copy of one system's scalars, by name."""
+
+    def __init__(self, plan: Plan, words: NDArray[np.int64]) -> None:
+        self.plan, self.words, self._views = plan, words, dict[str, HostArray]()
+
+    def reset(self, scalars: Mapping[str, float]) -> None:
+        """Sets every scalar to zero, apart from those given."""
+        self.words.fill(0)
+        for name, value in scalars.items():
+            self._view(name)[0] = value
+
+    def get(self, name: str) -> Any:
+        return self._view(name).item()
+
+    def set(self, name: str, value: float) -> None:
+        self._view(name)[0] = value
+
+    def current(self, name: str) -> Copy:
+        """The copy of a vector variable that holds its value."""
+        buffer = self.plan.vectors[name]
+        return Copy(buffer, 0 if buffer.flip is None else int(self.words[buffer.flip.word]))
+
+    def _view(self, name: str) -> HostArray:
+        if name not in self._views:
+            _, dtype, word = self.plan.scalars[name]
+            self._views[name] = self.words[word : word + 1 + (dtype.kind == "c")].view(dtype)
+        return self._views[name]
+
+
+class Engine(Scalars, ABC):
     """Use it within `active()`: `reset`, `start` with the vectors, `complete`, and `read` them back."""
 
     device: str
     mode: str
     unrolls: tuple[int, ...] = ()
     like: Vector  # b: opaque stages make their arrays in its library
-    words: NDArray[np.int64]  # the scalars, as the host last saw them
 
     def __init__(self, plan: Plan, bindings: Bindings, emitted: Emitted, queue: Queue) -> None:
-        self.plan, self.emitted, self.queue = plan, emitted, queue
-        self._views: dict[str, HostArray] = {}
+        super().__init__(plan, np.zeros(plan.words, np.int64))
+        self.emitted, self.queue = emitted, queue
         self._note(bindings)
 
     def _note(self, bindings: Bindings) -> None:
@@ -70,15 +99,6 @@ class Engine(ABC):
     def active(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def reset(self, scalars: Mapping[str, float]) -> None:
-        """Sets every scalar to zero, apart from those given."""
-        self.words.fill(0)
-        for name, value in scalars.items():
-            self._view(name)[0] = value
-
-    def get(self, name: str) -> Any:
-        return self._view(name).item()
-
     def peek(self, *names: str) -> list[Any]:
         """Scalars of a run that is under way, for another thread. They may be a little old, and of different steps."""
         words, slots = self._words_now(), [self.plan.scalars[name] for name in names]
@@ -86,9 +106,6 @@ class Engine(ABC):
 
     def _words_now(self) -> NDArray[np.int64]:
         return self.words.copy()
-
-    def set(self, name: str, value: float) -> None:
-        self._view(name)[0] = value
 
     def follow(self, vectors: list[Vector], stream: int | None) -> None:
         """Gets ready for a run on these vectors, of which the first is `b`."""
@@ -103,8 +120,8 @@ class Engine(ABC):
     def complete(self, cancellation: Cancellation) -> int:
         """Goes on until the program halts, and returns the number of launches."""
 
-    def abort(self) -> None:  # noqa: B027 - nothing goes on by itself on the CPU
-        """Ends whatever is still running after a failure."""
+    def abort(self) -> None:
+        """Ends whatever is still running after a failure. On the CPU, nothing goes on by itself."""
 
     @abstractmethod
     def _write(self, copy: Copy, vector: Vector | None) -> None: ...
@@ -114,11 +131,11 @@ class Engine(ABC):
 
     def write(self, name: str, vector: Vector | None) -> None:
         """Sets a vector variable; None is zeros."""
-        self._write(self._current(name), vector)
+        self._write(self.current(name), vector)
 
     def read(self, name: str, vector: Vector) -> None:
         """Copies a vector variable into an array."""
-        self._read(self._current(name), vector)
+        self._read(self.current(name), vector)
 
     def _run_opaque(self, stage: Stage) -> None:
         """The function gets arrays of its own, so that it can keep or change them."""
@@ -144,16 +161,6 @@ class Engine(ABC):
 
     def bytes_of(self, workspace: Workspace) -> int:
         return self.bindings[workspace].nbytes
-
-    def _current(self, name: str) -> Copy:
-        buffer = self.plan.vectors[name]
-        return Copy(buffer, 0 if buffer.flip is None else int(self.words[buffer.flip.word]))
-
-    def _view(self, name: str) -> HostArray:
-        if name not in self._views:
-            _, dtype, word = self.plan.scalars[name]
-            self._views[name] = self.words[word : word + 1 + (dtype.kind == "c")].view(dtype)
-        return self._views[name]
 
 
 def _new_array(like: Vector, opaque: Opaque, dtype: DType) -> Vector:

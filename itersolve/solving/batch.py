@@ -24,6 +24,7 @@ from itersolve.solving.escalation import first_rungs_patience
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.ladder import Course, Ladder
 from itersolve.solving.request import NEVER, Request
+from itersolve.solving.runs import start_runs
 from itersolve.support.dtypes import REAL
 from itersolve.support.handles import Cancellation
 
@@ -171,7 +172,7 @@ class Batch:
         if ladder is None:
             self._codes[k], self._residual[k] = Status.NON_FINITE.value, _give_up(one)
             return
-        course = ladder.start(one, self._cancellation, is_in_batch=True, number=int(self._numbers[k]))()
+        course = start_runs(ladder.runs(one, is_in_batch=True, number=int(self._numbers[k])), self._cancellation)()
         last = course.outcomes[-1]
         if self._codes[k] == 0:
             self.first_residuals[k] = course.outcomes[0].first_residual

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from itersolve.backends.engine import Scalars
 from itersolve.backends.explain import explain
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan
@@ -80,24 +81,24 @@ class CompiledSolve:
             old, self.engine = self.engine, self._target.engine(plan, bindings, order, A.queue)
             old.close()
         self.A, self.M = A, M
-        vars(self).pop("_step_work", None)
+        vars(self).pop("step_work", None)
 
     @cached_property
-    def _step_work(self) -> float:
+    def step_work(self) -> float:
         return prices.of_an_iteration(self.engine.plan.sections["step"], self.engine.bindings, bool(self._target.gpu))
 
     def start(self, request: Request, cancellation: Cancellation) -> Callable[[], SolveOutcome]:
         """Queues the solve. The function returned waits for it, and leaves the answer in `request.x`."""
-        engine, look_at = self.engine, NEVER if request.overseer is None else request.overseer.begin(self._step_work)
+        engine, look_at = self.engine, NEVER if request.overseer is None else request.overseer.begin(self.step_work)
         with engine.active():
             engine.follow([v for v in (request.b, request.x0, request.x) if v is not None], request.stream)
-            self.reset(request.limits, request.aim or 1.0, _next_pause(request, 0, look_at))
+            self.reset(engine, request.limits, request.aim or 1.0, _next_pause(request, 0, look_at))
             engine.start("check", request.stopwatch, {"b": request.b, "solution": request.x0})
         return lambda: self._complete(request, cancellation, look_at)
 
-    def reset(self, limits: dict[str, float], aim: float, pause_at: int) -> None:
-        """Sets the host's copy of the scalars for a new solve."""
-        self.engine.reset(limits | {"aim": aim, "overshoot": self.candidate.overshoot, "pause_at": pause_at})
+    def reset(self, scalars: Scalars, limits: dict[str, float], aim: float, pause_at: int) -> None:
+        """For a new solve."""
+        scalars.reset(limits | {"aim": aim, "overshoot": self.candidate.overshoot, "pause_at": pause_at})
 
     def abort(self) -> None:
         with self.engine.active():
@@ -115,7 +116,7 @@ class CompiledSolve:
                     history.append(engine.read_log("history", HISTORY_SIZE))
                     drained += HISTORY_SIZE
                 if request.overseer is not None and iterations == look_at:
-                    look_at = self._show(request.overseer, iterations)
+                    look_at = self.show(engine, request.overseer, iterations)
                 engine.set("pause_at", _next_pause(request, iterations, look_at))
                 engine.start("step", request.stopwatch)
                 launches += engine.complete(cancellation)
@@ -129,29 +130,26 @@ class CompiledSolve:
                 engine.read("best" if answer == Answer.BEST else "solution", request.x)
         if request.overseer is not None:
             request.overseer.end(iterations)
-        return self.outcome(launches, history)
+        return self.outcome(engine, launches, history)
 
-    def outcome(self, launches: int, history: list[HostArray]) -> SolveOutcome:
-        """By the scalars, as the host last saw them."""
-        engine = self.engine
+    def outcome(self, scalars: Scalars, launches: int, history: list[HostArray]) -> SolveOutcome:
         ending = (
-            Status(engine.get("status")),
-            engine.get("handed_over") == 1,
-            Accuracy(*map(engine.get, Accuracy._fields)),
+            Status(scalars.get("status")),
+            scalars.get("handed_over") == 1,
+            Accuracy(*map(scalars.get, Accuracy._fields)),
         )
-        norms = map(engine.get, ("residual", "first_norm", "tolerance", "inconsistency"))
-        return SolveOutcome(self.candidate, *ending, engine.get("iterations"), launches, history, *norms)
+        norms = map(scalars.get, ("residual", "first_norm", "tolerance", "inconsistency"))
+        return SolveOutcome(self.candidate, *ending, scalars.get("iterations"), launches, history, *norms)
 
-    def _show(self, overseer: Overseer, iterations: int) -> int:
+    def show(self, scalars: Scalars, overseer: Overseer, iterations: int) -> int:
         """Returns the step of the next look. To end, the loop takes one more, after which any method can finish."""
-        engine = self.engine
-        gap, first_gap = engine.get("gap"), engine.get("first_gap")
-        tolerance = max(engine.get("tolerance"), float(np.finfo(self.dtype).eps) * first_gap) or math.inf
+        gap, first_gap = scalars.get("gap"), scalars.get("first_gap")
+        tolerance = max(scalars.get("tolerance"), float(np.finfo(self.dtype).eps) * first_gap) or math.inf
         if (
-            look_at := overseer.look(iterations, engine.get("lowest") * gap / tolerance, first_gap / tolerance)
+            look_at := overseer.look(iterations, scalars.get("lowest") * gap / tolerance, first_gap / tolerance)
         ) is None:
-            engine.set("maxiter", iterations + 1)
-            engine.set("handed_over", 1)
+            scalars.set("maxiter", iterations + 1)
+            scalars.set("handed_over", 1)
         return look_at or NEVER
 
     def _progress(self, iterations: int, shape: tuple[int, ...]) -> Progress:

@@ -1,7 +1,6 @@
 """The methods that a solver tries with one preconditioner, each set up when it is first needed, and kept up to date."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 
@@ -18,11 +17,11 @@ from itersolve.result import Status
 from itersolve.solving.candidates import Candidate, choose, weighted
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.request import Precision, Request, SolveOutcome
+from itersolve.solving.runs import Run, Runs
 from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.staleness import Staleness
 from itersolve.solving.target import Target
 from itersolve.support.dtypes import working_dtype
-from itersolve.support.handles import Cancellation
 from itersolve.support.interrupts import relaying_interrupts, uninterrupted
 
 _NO_FAULTS = (Status.MAX_ITERATIONS, Status.STAGNATED)  # a good preconditioner can end so too
@@ -81,9 +80,7 @@ class FallbackChain:
                 return other.M
         return None
 
-    def start(
-        self, request: Request, cancellation: Cancellation, number: int = 0, may_rebuild: bool = False
-    ) -> Callable[[], list[SolveOutcome]]:
+    def runs(self, request: Request, number: int = 0, may_rebuild: bool = False) -> Runs[list[SolveOutcome]]:
         """When a candidate gives way, the next goes on from the best `x` with the iterations that are left.
 
         With `may_rebuild`, so does the same one with a new preconditioner, if a refreshed one proves stale.
@@ -93,26 +90,21 @@ class FallbackChain:
         if on_trial:
             allowed = min(limits["maxiter"], self._staleness.iterations_allowed(request))
             request = replace(request, limits=limits | {"maxiter": allowed})
-        finish = compiled.start(request, cancellation)
-
-        def complete() -> list[SolveOutcome]:
-            outcome = finish()
-            left = limits["maxiter"] - outcome.iterations
-            if may_rebuild and number == 0:
-                self._staleness.note(outcome, on_trial)
-            is_over = outcome.status is Status.CONVERGED or outcome.was_ended or not left
-            if is_over or not math.isfinite(outcome.first_residual):  # no method can mend a NaN in the input
-                return [outcome]
-            is_stale = on_trial and (self._staleness.is_suspected or outcome.status not in _NO_FAULTS)
-            goes_on = is_stale or (on_trial and outcome.status is Status.MAX_ITERATIONS)
-            if is_stale:
-                self.replace_operator(self.A, "rebuild")
-            if not goes_on and outcome.status not in compiled.candidate.gives_way_after:
-                return [outcome]
-            rest = replace(request, x0=request.x, limits=limits | {"maxiter": left})
-            return [outcome, *self.start(rest, cancellation, number + (not goes_on), may_rebuild)()]
-
-        return complete
+        outcome = yield Run(compiled, request)
+        left = limits["maxiter"] - outcome.iterations
+        if may_rebuild and number == 0:
+            self._staleness.note(outcome, on_trial)
+        is_over = outcome.status is Status.CONVERGED or outcome.was_ended or not left
+        if is_over or not math.isfinite(outcome.first_residual):  # no method can mend a NaN in the input
+            return [outcome]
+        is_stale = on_trial and (self._staleness.is_suspected or outcome.status not in _NO_FAULTS)
+        goes_on = is_stale or (on_trial and outcome.status is Status.MAX_ITERATIONS)
+        if is_stale:
+            self.replace_operator(self.A, "rebuild")
+        if not goes_on and outcome.status not in compiled.candidate.gives_way_after:
+            return [outcome]
+        rest = replace(request, x0=request.x, limits=limits | {"maxiter": left})
+        return [outcome, *(yield from self.runs(rest, number + (not goes_on), may_rebuild))]
 
     def replace_operator(self, A: LinearOperator, policy: str) -> None:
         """If the new one is refused, nothing changes."""

@@ -17,6 +17,7 @@ from itersolve.solving.escalation import survives_an_update
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.offers import REFUSALS, Offer, Rung, offers_for
 from itersolve.solving.request import Request, SolveOutcome
+from itersolve.solving.runs import Runs, start_runs
 from itersolve.support.handles import Cancellation
 from itersolve.support.interrupts import uninterrupted
 
@@ -47,10 +48,11 @@ class Ladder:
         """Another, with the same options, on its first rung."""
         return Ladder(self.first.for_operator(A), self.escalates)
 
-    def start(
-        self, request: Request, cancellation: Cancellation, is_in_batch: bool = False, number: int = 0
-    ) -> Callable[[], Course]:
-        """With the candidate of that number. The systems of a batch must not affect each other."""
+    def start(self, request: Request, cancellation: Cancellation) -> Callable[[], Course]:
+        return start_runs(self.runs(request), cancellation)
+
+    def runs(self, request: Request, is_in_batch: bool = False, number: int = 0) -> Runs[Course]:
+        """From the candidate of that number. The systems of a batch must not affect each other."""
         climb, maxiter = None, request.limits["maxiter"]
         if self.escalates:
             self._offers = self._offers or offers_for(self.first, request.precision)
@@ -61,38 +63,32 @@ class Ladder:
             request = replace(request, overseer=climb)
 
         numbers = {self.chain if climb is None else climb.position.rung.chain: number}  # where each chain goes on
-
-        def begin(request: Request) -> Callable[[], list[SolveOutcome]]:
+        outcomes, rest = list[SolveOutcome](), request
+        while True:
             self.running = chain = self.chain if climb is None else climb.position.rung.chain
-            if request.aim is not None:
-                return chain.start(request, cancellation)
-            number = numbers.get(chain, 0)
-            while climb and climb.seeks_least_residual and not chain.candidates[number].method._minimises_residual:
-                number += 1
-            return chain.start(request, cancellation, number, may_rebuild=not is_in_batch)
-
-        finish = begin(request)
-
-        def complete() -> Course:
-            outcomes, rest = finish(), request
-            while (left := maxiter - sum(outcome.iterations for outcome in outcomes)) > 0:
-                if (following := self._what_follows(outcomes[-1], rest, climb)) is None:
-                    if outcomes[-1].status is Status.MAX_ITERATIONS:  # a look has ended it
-                        outcomes[-1] = replace(outcomes[-1], status=Status.STAGNATED)
-                    break
-                if outcomes[-1].was_ended and rest.aim is None:
-                    numbers[self.running] = self.running.candidates.index(outcomes[-1].candidate)
-                rest = replace(following, x0=request.x, limits=request.limits | {"maxiter": left})
-                outcomes += begin(rest)()
-            outcomes[-1] = accuracy.with_verdict(outcomes)
-            if climb is None:
-                return Course(outcomes, {})
-            climb.settle()
-            if self.chain is not self.running and not is_in_batch:  # the step that was to hand over has converged
-                self.chain.compiled(0, request.precision)
-            return Course(outcomes, {} if outcomes[-1].status is Status.CONVERGED else climb.left_out())
-
-        return complete
+            if rest.aim is None:
+                number = numbers.get(chain, 0)
+                while climb and climb.seeks_least_residual and not chain.candidates[number].method._minimises_residual:
+                    number += 1
+                outcomes += yield from chain.runs(rest, number, may_rebuild=not is_in_batch)
+            else:
+                outcomes += yield from chain.runs(rest)
+            if (left := maxiter - sum(outcome.iterations for outcome in outcomes)) <= 0:
+                break
+            if (following := self._what_follows(outcomes[-1], rest, climb)) is None:
+                if outcomes[-1].status is Status.MAX_ITERATIONS:  # a look has ended it
+                    outcomes[-1] = replace(outcomes[-1], status=Status.STAGNATED)
+                break
+            if outcomes[-1].was_ended and rest.aim is None:
+                numbers[chain] = chain.candidates.index(outcomes[-1].candidate)
+            rest = replace(following, x0=request.x, limits=request.limits | {"maxiter": left})
+        outcomes[-1] = accuracy.with_verdict(outcomes)
+        if climb is None:
+            return Course(outcomes, {})
+        climb.settle()
+        if self.chain is not chain and not is_in_batch:  # the step that was to hand over has converged
+            self.chain.compiled(0, request.precision)
+        return Course(outcomes, {} if outcomes[-1].status is Status.CONVERGED else climb.left_out())
 
     def _what_follows(self, last: SolveOutcome, request: Request, climb: Climb | None) -> Request | None:
         if self.first.method is not None or not math.isfinite(last.first_residual):  # nothing mends a NaN in the input

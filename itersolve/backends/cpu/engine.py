@@ -52,7 +52,7 @@ class CpuEngine(Engine):
 
     def __init__(self, plan: Plan, bindings: Bindings, mode: str) -> None:
         super().__init__(plan, bindings, plan.derived("cpu", lambda: Functions(plan)), HOST)
-        self.mode, self.words = mode, np.zeros(plan.words, np.int64)
+        self.mode = mode
         self._arrays: dict[Source, HostArray] = {"scalars": self.words}
         self._arrays.update((name, np.zeros(size)) for name, size in plan.logs.items())
         for number, copy in enumerate(self.emitted.copies):

@@ -115,7 +115,7 @@ class CudaEngine(Engine):
         self._running = self._mode if stopwatch is None else self._profiling(stopwatch)
         copies = [(self._addresses["scalars"], self._mirror_address, self.words.nbytes)]
         for name, vector in (inputs or {}).items():
-            copy = self._current(name)
+            copy = self.current(name)
             if isinstance(vector, DeviceArray) and vector.dtype == copy.buffer.dtype and vector.view.layout == "C":
                 copies.append((self._addresses[copy], vector.view.address, copy.buffer.nbytes(self.bindings)))
             else:

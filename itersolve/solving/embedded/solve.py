@@ -74,7 +74,7 @@ class EmbeddedSolve:
         assert isinstance(engine, CudaEngine)
         self._engine, self.gpu, self._dtype = engine, engine.stream.device, system.precision.working
         weakref.finalize(self, engine.close).atexit = False
-        self._compiled.reset(options.limits, 1.0, NEVER)
+        self._compiled.reset(self._compiled.engine, options.limits, 1.0, NEVER)
         engine.words[PHASE_WORD] = engine.plan.phase("check")
         self._tally = queue.take(np.concatenate([np.zeros(TALLY_WORDS, INT), *[engine.words] * kernels.COPIES]), INT)
         self._guess_taken = guess.copy() if isinstance(guess := options.guess, np.ndarray) else None
@@ -216,7 +216,8 @@ class EmbeddedSolve:
             self._result(None, [], failed)
 
     def _result(self, x: object, history: list[HostArray], context: str) -> Result:
-        outcome, mode = self._compiled.outcome(0, history), "conditional" if self.needs_while_nodes else "persistent"
+        outcome = self._compiled.outcome(self._compiled.engine, 0, history)
+        mode = "conditional" if self.needs_while_nodes else "persistent"
         timings = {"setup": 0.0, "compile": 0.0, "solve": 1e-9 * int(self._words[kernels.NANOSECONDS])}
         result = result_of([outcome], x, self._engine.device, mode, timings)
         if self._options.warns and not result.converged:
