@@ -15,7 +15,7 @@ from itersolve.sparse.formats.stored import StoredMatrix
 from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.row_sizes import RowSizes
 from itersolve.sparse.storage import stored_matrix
-from itersolve.sparse.symmetry import classify
+from itersolve.sparse.symmetry import classify, is_exactly_hermitian
 from itersolve.support.dtypes import DType, HostArray, in_precision_of, real_part
 
 
@@ -40,6 +40,11 @@ class LinearOperator(ABC):
     def arrays(self) -> tuple[Array, ...]:
         """Those that hold its entries, whatever their storage."""
         return ()
+
+    @property
+    def is_exactly_hermitian(self) -> bool:
+        """Only then is a residual with `A` one with `Aᴴ` too. Without entries, the caller's word is all there is."""
+        return self.hermitian
 
     @property
     def is_finite(self) -> bool:
@@ -107,6 +112,10 @@ class MatrixOperator(LinearOperator):
         return bool(hermitian.all())
 
     @cached_property
+    def is_exactly_hermitian(self) -> bool:
+        return self.hermitian and is_exactly_hermitian(self.matrix, self._row_sizes)
+
+    @cached_property
     def has_positive_diagonal(self) -> bool:  # type: ignore[override]
         return bool(self.classified(tests_symmetry=False)[1].all())
 
@@ -138,8 +147,11 @@ class MatrixOperator(LinearOperator):
         new = MatrixOperator(matrix, self.told_hermitian, self.name, self.space)
         new.is_checked = is_checked
         if matrix.pattern is self.matrix.pattern:
-            new._predecessors = {dtype: old for dtype, old in self._stored.items() if isinstance(old, StoredMatrix)}
+            new._keep_formats_of(self)
         return new
+
+    def _keep_formats_of(self, old: MatrixOperator) -> None:
+        self._predecessors = {dtype: each for dtype, each in old._stored.items() if isinstance(each, StoredMatrix)}
 
     def _store(self, dtype: DType) -> Matrix:
         if (old := self._predecessors.pop(dtype, None)) is not None:

@@ -1,10 +1,12 @@
 """The inverses of small blocks along the diagonal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from itersolve.compiler.bindings import Size
 from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.preconditioner import Preconditioner, Product, SetUpPreconditioner
+from itersolve.sparse.adjoint import adjoint_blocks
 from itersolve.sparse.blocks import inverted_blocks
 from itersolve.sparse.formats.block_diagonal import BlockDiagonalMatrix
 from itersolve.sparse.matrix import converted, first_non_finite
@@ -12,6 +14,16 @@ from itersolve.support.checks import check_integer
 from itersolve.support.dtypes import DType, in_precision_of
 
 LARGEST_BLOCK = 1024
+
+
+@dataclass(eq=False)
+class _InverseBlocks(Product):
+    matrix: BlockDiagonalMatrix
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        size = int(self.matrix.size)
+        values = adjoint_blocks(adjoints.queue, self.matrix.values, size, size)
+        return replace(self, matrix=replace(self.matrix, values=values))
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class BlockJacobi(Preconditioner):
                 f"{min(first + size, A.rows) - 1} is singular. Try another blocksize, or M=None"
             )
         inverse = BlockDiagonalMatrix("M", A.space, A.space, values.dtype, values, Size(size), Size(A.rows))
-        return Product(inverse, f"blocks of {size}")
+        return _InverseBlocks(inverse, f"blocks of {size}")
 
     def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
         return None

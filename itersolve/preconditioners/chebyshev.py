@@ -1,6 +1,6 @@
 """A fixed number of Chebyshev steps on the diagonally scaled matrix. Multigrid smooths with the same."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +10,7 @@ from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
 from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.preconditioners.spectrum import check_bounds
 from itersolve.sparse.spectral_radius import radius_bound
@@ -60,6 +61,9 @@ class Polynomial(SetUpPreconditioner):
 
     def __matmul__(self, vector: Value) -> Value:
         return self.improve(vector)
+
+    def adjoint(self, adjoints: Adjoints) -> "Polynomial":
+        return replace(self, A=adjoints.matrix(self.A), scaling=adjoints.diagonal(self.scaling))
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,22 @@
 
 import copy
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from itersolve.compiler.bindings import Untraced
+from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value
+from itersolve.operators.adjoint import NoAdjoint
 from itersolve.operators.function import Operator
 from itersolve.operators.given import Given, as_given_operator, linear_operator, rows_of
 from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
 from itersolve.operators.matrix_free import MatrixFreeOperator
 from itersolve.operators.probing import Probe, probe
-from itersolve.preconditioners.preconditioner import Preconditioner, Product, SetUpPreconditioner
+from itersolve.preconditioners.adjoints import Adjoints
+from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.sparse.diagonal import sign_of_diagonal
 from itersolve.sparse.symmetry import is_roughly_hermitian
 from itersolve.support.dtypes import DType
@@ -40,9 +44,9 @@ class GivenMatrix(Preconditioner):
         placed._M, placed._given = linear_operator(self._given[0], "M", A.space, A.queue), []
         return placed
 
-    def _set_up(self, A: LinearOperator, dtype: DType) -> Product:
+    def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         matrix = self._M.stored(dtype)
-        return (_NegatedProduct if self._is_negated else Product)(matrix, str(matrix))
+        return _GivenProduct(matrix, self._is_negated, self._M, str(matrix))
 
     def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
         return None  # it does not depend on A
@@ -94,6 +98,21 @@ class GivenMatrix(Preconditioner):
 
 
 @dataclass(eq=False)
-class _NegatedProduct(Product):
+class _GivenProduct(SetUpPreconditioner):
+    matrix: Matrix
+    is_negated: bool
+    operator: Untraced[LinearOperator]
+    description: Untraced[str] = ""
+
     def __matmul__(self, vector: Value) -> Value:
-        return -(self.matrix @ vector)
+        return -(self.matrix @ vector) if self.is_negated else self.matrix @ vector
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        if self.operator.has_entries:
+            return replace(self, matrix=adjoints.matrix(self.matrix))
+        try:
+            return replace(self, matrix=adjoints.operator(self.operator).stored(adjoints.dtype))
+        except NoAdjoint:
+            if not adjoints.forward.hermitian:
+                raise
+            return replace(self)  # A differs from its adjoint only by rounding, so what suits one suits the other

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from itersolve.compiler.constant import Constant
 from itersolve.compiler.primitives import Value, named
 from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.support.dtypes import DType
 
@@ -15,6 +16,9 @@ class Scaling(SetUpPreconditioner):
 
     def __matmul__(self, vector: Value) -> Value:
         return named("scaled", self.factors.beside(vector) * vector)
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        return Scaling(adjoints.diagonal(self.factors))
 
     @property
     def diagonal(self) -> Constant:

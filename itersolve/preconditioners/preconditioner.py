@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
@@ -14,6 +14,7 @@ from itersolve.compiler.primitives import Value
 from itersolve.operators.given import Given
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Projection
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.support.dtypes import DType
 
 if TYPE_CHECKING:
@@ -29,6 +30,10 @@ class SetUpPreconditioner(Component, ABC):
 
     @abstractmethod
     def __matmul__(self, vector: Value) -> Value: ...
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        """`Mᴴ`, from the data of this one. Callers go through `adjoints.preconditioner`, which remembers it."""
+        raise NotImplementedError
 
     @property
     def is_costly(self) -> bool:
@@ -48,6 +53,9 @@ class _Identity(SetUpPreconditioner):
     def __matmul__(self, vector: Value) -> Value:
         return vector
 
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        return self
+
 
 IDENTITY = _Identity()
 
@@ -59,6 +67,9 @@ class Product(SetUpPreconditioner):
 
     def __matmul__(self, vector: Value) -> Value:
         return self.matrix @ vector
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        return replace(self, matrix=adjoints.matrix(self.matrix))
 
 
 @dataclass(eq=False)

@@ -1,7 +1,7 @@
 """Multicolour sweeps: rows of one colour share no entry, so they are all updated at once. SciPy sets them up."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from itersolve.compiler.primitives import Value, named
 from itersolve.compiler.sweep import Sweep
 from itersolve.gpu.memory import on_host
 from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.sparse.formats.csr import CsrMatrix
 from itersolve.sparse.matrix import SparseMatrix
@@ -33,11 +34,58 @@ def colours_of(matrix: Any) -> NDArray[np.intc]:
     return np.asarray(vertex_coloring(pattern, "MIS"))
 
 
+class _Coloured(NamedTuple):
+    """All that the sweeps are cut from, on the host."""
+
+    matrix: Any  # SciPy's CSR
+    weights: HostArray  # omega over the diagonal
+    colours: NDArray[np.intc]
+    omega: float
+    is_symmetric: bool  # a backward sweep follows the forward one
+
+    @property
+    def groups(self) -> int:
+        return int(self.colours.max(initial=-1)) + 1
+
+
 @dataclass(eq=False)
 class _Sweeps(SetUpPreconditioner):
     forward: tuple[Sweep, ...]
     backward: tuple[Sweep, ...]
+    coloured: Untraced[_Coloured]
+    space: Untraced[Space]
     description: Untraced[str] = ""
+
+    @classmethod
+    def of(cls, coloured: _Coloured, space: Space, dtype: DType) -> "_Sweeps":
+        from scipy import sparse
+
+        (matrix, weights, colours, omega, is_symmetric), count = coloured, coloured.groups
+        scaled = sparse.csr_array(sparse.diags_array(weights) @ matrix)
+
+        def sweep(colour: int, own_weights: HostArray, coupled: NDArray[np.bool_]) -> Sweep:
+            rows = np.flatnonzero(colours == colour)
+            part = scaled[rows]
+            part.data[~coupled[part.indices]] = 0
+            part.eliminate_zeros()
+            couplings = SparseMatrix.from_host(part.sorted_indices(), "a sweep").astype(
+                in_precision_of(part.dtype, dtype)
+            )
+            stored = CsrMatrix.of(couplings, "A", Space(len(rows)), space)
+            return Sweep(rows.astype(np.uint32), in_precision(own_weights[rows], dtype), stored)
+
+        forward = tuple(sweep(colour, weights, colours < colour) for colour in range(count))
+        kept = np.broadcast_to(2.0 - omega, space.size)
+        way_back = range(count - 1 - (omega == 1), -1, -1)  # at omega=1 the last colour would not change
+        backward = tuple(sweep(colour, kept, colours > colour) for colour in way_back if is_symmetric)
+        return cls(forward, backward, coloured, space, f"{count} colours")
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        """The same sweeps over `Aᴴ`, last first. A symmetric pair is the same either way round."""
+        own = self.coloured
+        colours = own.colours if own.is_symmetric else own.groups - 1 - own.colours
+        turned = own._replace(matrix=own.matrix.conj().T.tocsr(), weights=own.weights.conj(), colours=colours)
+        return self.of(turned, self.space, adjoints.dtype)
 
     def __matmul__(self, vector: Value) -> Value:
         if not self.forward:
@@ -56,6 +104,8 @@ class ForwardSweep(Preconditioner):
 
     omega: float = 1.0
 
+    _is_symmetric = False
+
     def __post_init__(self) -> None:
         check_real("omega", self.omega, above=0, below=2)
 
@@ -64,37 +114,17 @@ class ForwardSweep(Preconditioner):
 
         matrix = sparse.csr_array(A.entries("a Gauss-Seidel sweep", "use Jacobi").on_host)
         weights = self.omega * on_host(A.inverse_diagonal(dtype, needed_by="a Gauss-Seidel sweep").values)
-        colours = colours_of(matrix)
-        if (count := int(colours.max(initial=-1)) + 1) > MOST_COLOURS:
+        coloured = _Coloured(matrix, weights, colours_of(matrix), self.omega, self._is_symmetric)
+        if (count := coloured.groups) > MOST_COLOURS:
             raise ValueError(
                 f"a Gauss-Seidel sweep updates rows that share no entry together, and A needs {count:,} such groups; "
                 f"the limit is {MOST_COLOURS}. For a matrix this dense, use Jacobi"
             )
-        scaled = sparse.csr_array(sparse.diags_array(weights) @ matrix)
-
-        def sweep(colour: int, own_weights: HostArray, coupled: NDArray[np.bool_]) -> Sweep:
-            rows = np.flatnonzero(colours == colour)
-            part = scaled[rows]
-            part.data[~coupled[part.indices]] = 0
-            part.eliminate_zeros()
-            couplings = SparseMatrix.from_host(part.sorted_indices(), "a sweep").astype(
-                in_precision_of(part.dtype, dtype)
-            )
-            stored = CsrMatrix.of(couplings, "A", Space(len(rows)), A.space)
-            return Sweep(rows.astype(np.uint32), in_precision(own_weights[rows], dtype), stored)
-
-        forward = tuple(sweep(colour, weights, colours < colour) for colour in range(count))
-        kept = np.broadcast_to(2.0 - self.omega, A.rows)
-        backward = tuple(sweep(colour, kept, colours > colour) for colour in self._backward_colours(count))
-        return _Sweeps(forward, backward, f"{count} colours")
-
-    def _backward_colours(self, count: int) -> range:
-        return range(0)
+        return _Sweeps.of(coloured, A.space, dtype)
 
 
 @dataclass(frozen=True)
 class SSOR(ForwardSweep):
     """A forward and a backward multicolour sweep. With `omega=1`, symmetric Gauss-Seidel."""
 
-    def _backward_colours(self, count: int) -> range:
-        return range(count - 1 - (self.omega == 1), -1, -1)  # at omega=1 the last colour would not change
+    _is_symmetric = True

@@ -11,6 +11,7 @@ from itersolve.compiler.bindings import Untraced
 from itersolve.compiler.primitives import Value
 from itersolve.compiler.traced import Traced
 from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.preconditioners.state import PreconditionerState
 from itersolve.support.checks import check_flag
@@ -65,6 +66,11 @@ class _Applied(SetUpPreconditioner):
     may_be_stale: Untraced[bool] = False
 
     is_users_code = True
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        own = self.state
+        state = PreconditionerState(adjoints.operator(own._operator), own._dtype, own._needs_definite, None)
+        return UsersPreconditioner(self.given)._applied(state)
 
     @property
     def is_costly(self) -> bool:

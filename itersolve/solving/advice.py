@@ -100,13 +100,13 @@ def warn_of_failure(result: Result, first_residual: float, tolerance: float, tri
 
 
 def warn_of_failures(
-    result: BatchResult, first_residuals: HostArray, tried_on: Callable[[int], Tried | ValueError]
+    result: BatchResult, first_residuals: HostArray, tried_on: Callable[[int], Tried | ValueError], context: str = ""
 ) -> None:
     first = int(np.argmin(result.converged))
     status, tried = result.status[first], tried_on(first)
     text = (
-        f"{np.count_nonzero(~result.converged):,} of {len(result.converged):,} systems did not converge. The first, "
-        f"number {first}, ended with {status.name} at a residual of {result.residual[first]:.2e}. "
+        f"{context}{np.count_nonzero(~result.converged):,} of {len(result.converged):,} systems did not converge. The "
+        f"first, number {first}, ended with {status.name} at a residual of {result.residual[first]:.2e}. "
     )
     if isinstance(tried, ValueError):
         _warn(f"{text}Its matrix was refused: {tried}.")
@@ -122,13 +122,13 @@ def warn_of_doubt(accuracy: Accuracy, chain: FallbackChain, context: str = "") -
         _warn(f"{context}The residual meets the tolerance, but x is probably inaccurate: {reason}", AccuracyWarning)
 
 
-def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackChain) -> None:
+def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackChain, context: str = "") -> None:
     """`accuracies` has a column for each system."""
     with np.errstate(all="ignore"):
         doubtful = np.flatnonzero(result.converged & is_doubtful(Accuracy(*accuracies)))
     if doubtful.size:
         reason = why_doubtful(Accuracy(*accuracies[:, doubtful[0]]), chain.method is not None, chain.A.has_entries)
-        count = f"{doubtful.size:,} of {len(result.converged):,} systems meet the tolerance"
+        count = f"{context}{doubtful.size:,} of {len(result.converged):,} systems meet the tolerance"
         _warn(f"{count} with an x that is probably inaccurate. In number {doubtful[0]}, {reason}", AccuracyWarning)
 
 

@@ -15,11 +15,13 @@ from itersolve.compiler.plan_cache import planned
 from itersolve.compiler.state import LaunchOrder
 from itersolve.methods.restart_loop import HISTORY_SIZE, RUNNING, Accuracy, Answer, RestartLoop
 from itersolve.methods.weighted_loop import WeightedLoop
+from itersolve.operators.adjoint import AdjointMatrix
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.result import Status
 from itersolve.solving import prices
+from itersolve.solving.adjoint_loops import LoopProjectingOnlyB, WeightedLoopProjectingOnlyB
 from itersolve.solving.candidates import Candidate
 from itersolve.solving.request import NEVER, Overseer, Precision, Progress, Request, SolveOutcome
 from itersolve.solving.target import Target
@@ -44,6 +46,8 @@ def bound_plan(
     keeps_history: bool,
 ) -> BoundPlan:
     kind = WeightedLoop if candidate.is_weighted else RestartLoop
+    if nullspace is not None and isinstance(A, AdjointMatrix) and not nullspace.is_that_of_the_adjoint(A.forward):
+        kind = WeightedLoopProjectingOnlyB if candidate.is_weighted else LoopProjectingOnlyB
     loop = kind.of(candidate.method, A, M, precision.working, nullspace, precision.returned, keeps_history)
     order = LaunchOrder(("check", "start"), "step", ("finish", "check"), candidate.method._period(A.rows))
     return BoundPlan(A, M, *planned(loop), order)
@@ -62,17 +66,17 @@ class CompiledSolve:
         """`kept` is a preconditioner that is set up already."""
         self.candidate, self.precision, self._nullspace, self._target = candidate, precision, nullspace, target
         self.dtype = precision.working
-        self.A, self.M, plan, bindings, order = self._bound(A, kept or candidate.set_up(A, self.dtype))
+        self.A, self.M, plan, bindings, order = self.bound(A, kept or candidate.set_up(A, self.dtype))
         self.engine = target.engine(plan, bindings, order, A.queue)
 
-    def _bound(self, A: LinearOperator, M: SetUpPreconditioner) -> BoundPlan:
+    def bound(self, A: LinearOperator, M: SetUpPreconditioner) -> BoundPlan:
         return bound_plan(self.candidate, A, M, self._nullspace, self.precision, self._target.keeps_history)
 
     def prepare(self, A: LinearOperator, policy: str) -> BoundPlan:
         """The slow part of an update, which changes nothing yet."""
         if policy == "keep":
-            return self._bound(A, self.M)
-        return self._bound(A, self.candidate.set_up(A, self.dtype, self.M if policy == "refresh" else None))
+            return self.bound(A, self.M)
+        return self.bound(A, self.candidate.set_up(A, self.dtype, self.M if policy == "refresh" else None))
 
     def update(self, change: BoundPlan) -> None:
         """Keeps the engine, with its graphs, if it can take the new data."""

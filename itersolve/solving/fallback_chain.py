@@ -14,6 +14,7 @@ from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.result import Status
+from itersolve.solving.adjoint_solves import AdjointSolves
 from itersolve.solving.candidates import Candidate, choose, weighted
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.request import Precision, Request, SolveOutcome
@@ -28,7 +29,7 @@ _NO_FAULTS = (Status.MAX_ITERATIONS, Status.STAGNATED)  # a good preconditioner 
 
 
 class FallbackChain:
-    latest: CompiledSolve
+    latest: CompiledSolve  # of A or of its adjoint
 
     def __init__(
         self,
@@ -45,6 +46,7 @@ class FallbackChain:
         self._dtypes += [np.dtype(np.complex64)] * (nullspace is not None and nullspace.is_complex)
         self._compiled: dict[tuple[int, Precision, bool], CompiledSolve] = {}  # by the arguments of `compiled`
         self._staleness, self._policy = Staleness(), "rebuild"  # of the last update
+        self._adjoints = AdjointSolves(nullspace, target, clock)
 
     @cached_property
     def candidates(self) -> list[Candidate]:
@@ -74,6 +76,11 @@ class FallbackChain:
         self.latest = self._compiled[key]
         return self.latest
 
+    def compiled_for_adjoint(self, number: int, precision: Precision, weighs: bool = False) -> CompiledSolve:
+        forward = self.compiled(number, precision, weighs)
+        self.latest = self._adjoints.beside(forward, (number, forward.candidate.is_weighted))
+        return self.latest
+
     def _set_up_already(self, candidate: Candidate, precision: Precision) -> SetUpPreconditioner | None:
         for other in self._compiled.values():
             if other.precision == precision and other.candidate.preconditioner == candidate.preconditioner:
@@ -85,7 +92,8 @@ class FallbackChain:
 
         With `may_rebuild`, so does the same one with a new preconditioner, if a refreshed one proves stale.
         """
-        compiled, limits = self.compiled(number, request.precision, request.aim is not None), request.limits
+        compiled_for = self.compiled_for_adjoint if request.is_adjoint else self.compiled
+        compiled, limits = compiled_for(number, request.precision, request.aim is not None), request.limits
         on_trial = may_rebuild and compiled.M.may_be_stale and self._policy == "refresh"
         if on_trial:
             allowed = min(limits["maxiter"], self._staleness.iterations_allowed(request))
@@ -145,6 +153,7 @@ class FallbackChain:
             self.latest.abort()
 
     def close(self) -> None:
+        self._adjoints.close()
         while self._compiled:
             self._compiled.popitem()[1].engine.close()
 

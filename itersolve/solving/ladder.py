@@ -104,7 +104,7 @@ class Ladder:
             return None
         if climb.hand_over():
             return request
-        if accuracy.is_only_rounding(self.first.A, last, request):
+        if accuracy.is_only_rounding(self.running.latest.A, last, request):
             return None
         return request if climb.recover(last.residual / last.tolerance if last.tolerance else 0.0) else None
 

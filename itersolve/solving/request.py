@@ -53,6 +53,7 @@ class Request:
     stopwatch: Stopwatch | None = None
     watch: Callable[[Progress], None] | None = None  # sees every iteration but the last; not with history
     overseer: Overseer | None = None
+    is_adjoint: bool = False  # the system is Aᴴ x = b
     aim: float | None = None  # asks for the rows to be weighed, until the scaled residual is so many tolerances
 
 

@@ -17,6 +17,7 @@ from itersolve.operators.given import as_given_operator, is_opaque, rows_of, sha
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.names import checked_preconditioner
 from itersolve.result import BatchResult, Result
+from itersolve.solving import transposed
 from itersolve.solving.advice import (
     warn_for_spsolve,
     warn_of_doubt,
@@ -131,6 +132,7 @@ class Solver:
         b: Any,
         x0: Any = None,
         *,
+        trans: str = "N",
         rtol: float | None = None,
         atol: float | None = None,
         maxiter: int | None = None,
@@ -140,16 +142,18 @@ class Solver:
     ) -> Result:
         """Solves `A x = b`. A keyword left as None keeps the value that the solver was given.
 
-        With `out`, which may be `x0`, the solution is written there.
+        With `out`, which may be `x0`, the solution is written there. `trans="T"` solves with the transpose of `A`, and
+        "H" with its conjugate transpose. Both share the set-up.
         """
         limits = checked_limits(rtol, atol, maxiter)
-        return self._calls.run(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
+        return self._calls.run(self._start(b, x0, limits, trans, out=out, warn=warn, stream=stream), self._abort)
 
     def submit(
         self,
         b: Any,
         x0: Any = None,
         *,
+        trans: str = "N",
         rtol: float | None = None,
         atol: float | None = None,
         maxiter: int | None = None,
@@ -159,7 +163,7 @@ class Solver:
     ) -> Handle[Result]:
         """As `solve`, without waiting. Leave `b` and `x0` unchanged until the handle is done."""
         limits = checked_limits(rtol, atol, maxiter)
-        return self._calls.submit(self._start(b, x0, limits, out=out, warn=warn, stream=stream), self._abort)
+        return self._calls.submit(self._start(b, x0, limits, trans, out=out, warn=warn, stream=stream), self._abort)
 
     def solve_many(
         self,
@@ -167,6 +171,7 @@ class Solver:
         *,
         values: Any = None,
         x0: Any = None,
+        trans: str = "N",
         rtol: float | None = None,
         atol: float | None = None,
         maxiter: int | None = None,
@@ -175,22 +180,28 @@ class Solver:
     ) -> BatchResult:
         """Solves for each `B[k]`, with the matrix's values taken from `values[k]` if those are given."""
         limits = checked_limits(rtol, atol, maxiter)
-        warn = self._warn if warn is None else check_flag("warn", warn)
-
+        warn, trans = self._warn if warn is None else check_flag("warn", warn), transposed.checked_trans(trans)
         self._refuse_during_capture("solve_many()", stream, B)
 
         def solve_all(cancellation: Cancellation) -> BatchResult:
             request = self._request(B, x0, limits, None, stream, batch=True)
-            chain, changes = self._chain, self._changes
+            chain, ladder, changes = self._chain, self._ladder, self._changes
             checked = None if values is None else changes.checked_values(chain.A, values, systems=request.b.shape[0])
-            with closing(Batch(self._ladder, changes, request, checked, cancellation)) as batch:
-                result = replace(batch.solve(), x=as_given(request.x, B))
+            if trans != "N":
+                ladder, changes = transposed.AdjointLadder(ladder), transposed.AdjointChanges(changes)
+            if conjugates := transposed.needs_conjugates(trans, chain.A):
+                request = transposed.with_conjugates(request, chain.A.queue)
+            with closing(Batch(ladder, changes, request, checked, cancellation)) as batch:
+                result, context = batch.solve(), transposed.warning_context(trans)
+                if conjugates:
+                    transposed.conjugate_solution(request, chain.A.queue)
+                result = replace(result, x=as_given(request.x, B))
                 if self._is_for_spsolve:
                     warn_for_spsolve(result.status, result.residual, batch.first_residuals, request.precision.returned)
                 elif warn:
                     if not result.converged.all():
-                        warn_of_failures(result, batch.first_residuals, batch.tried_on)
-                    warn_of_doubts(result, batch.accuracy, chain)
+                        warn_of_failures(result, batch.first_residuals, batch.tried_on, context)
+                    warn_of_doubts(result, batch.accuracy, chain, context)
             return result
 
         with relaying_interrupts():
@@ -309,6 +320,7 @@ class Solver:
         b: Any,
         x0: Any,
         limits: dict[str, Any],
+        trans: str = "N",
         *,
         out: Any = None,
         warn: Any = None,
@@ -317,17 +329,24 @@ class Solver:
     ) -> Start[Result]:
         warn = self._warn if warn is None else check_flag("warn", warn)
         self._refuse_during_capture("solve()", stream, b)
+        if (trans := transposed.checked_trans(trans)) != "N":
+            hooks["is_adjoint"] = True
 
         def start(cancellation: Cancellation) -> Callable[[], Result]:
             started = time.perf_counter()
-            request, chain = self._request(b, self._x0 if x0 is None else x0, limits, out, stream), self._chain
+            guess = self._x0 if x0 is None and trans == "N" else x0
+            request, chain = self._request(b, guess, limits, out, stream), self._chain
             request = replace(request, **hooks) if hooks else request
+            if conjugates := transposed.needs_conjugates(trans, chain.A):
+                request = transposed.with_conjugates(request, chain.A.queue)
             earlier_set_up = chain.clock.total
             note_write(out)
             finish = self._ladder.start(request, cancellation)
 
             def complete() -> Result:
                 course = with_progress_bar(finish, lambda: self._chain.latest) if self._progress else finish()
+                if conjugates:
+                    transposed.conjugate_solution(request, chain.A.queue)
                 timings, last = chain.clock.take(), course.outcomes[-1]
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 x = as_given(request.x, b) if out is None else out
@@ -338,9 +357,9 @@ class Solver:
                     warn_for_spsolve([result.status], result.residual, first_residual, request.precision.returned)
                 elif warn and not result.converged:
                     tried = what_was_tried(chain, course.candidates, request.precision, course.left_out)
-                    warn_of_failure(result, first_residual, last.tolerance, tried)
+                    warn_of_failure(result, first_residual, last.tolerance, tried, transposed.warning_context(trans))
                 elif warn:
-                    warn_of_doubt(last.accuracy, chain)
+                    warn_of_doubt(last.accuracy, chain, transposed.warning_context(trans))
                 return result
 
             return complete

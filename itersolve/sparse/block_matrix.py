@@ -46,13 +46,18 @@ class BlockMatrix:
     def astype(self, dtype: DType) -> BlockMatrix:
         return replace(self, values=converted(self.queue, self.values, dtype))
 
-    def adjoint(self) -> BlockMatrix:
+    def adjoint(self, *, keeps_order: bool = False) -> BlockMatrix:
+        """With `keeps_order`, the pattern is sorted only for the first values, and their adjoints share one."""
         queue, pattern, shape = self.queue, self.pattern, self.pattern.shape[::-1]
-        found = transposed(pattern)
-        columns, values = queue.empty(pattern.entries, INDEX), queue.empty(self.values.size, self.values.dtype)
+
+        def sort() -> tuple[Pattern, Array]:
+            starts, keys, longest = transposed(pattern)
+            return Pattern.made(queue, shape, starts, queue.empty(pattern.entries, INDEX), longest), keys
+
+        mirrored, keys = pattern.derived(transposed, sort) if keeps_order else sort()
+        values = queue.empty(self.values.size, self.values.dtype)
         given = pattern.starts, self.values, self.height, self.width
-        queue.run(mirror_blocks, pattern.entries, *given, found.starts, shape[0], found.keys, columns, values)
-        mirrored = Pattern.made(queue, shape, found.starts, columns, found.longest)
+        queue.run(mirror_blocks, pattern.entries, *given, mirrored.starts, shape[0], keys, mirrored.columns, values)
         return BlockMatrix(mirrored, values, self.width, self.height)
 
 

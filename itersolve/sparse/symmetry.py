@@ -32,6 +32,13 @@ def classify(
     return is_asymmetric == 0, is_not_positive == 0
 
 
+def is_exactly_hermitian(matrix: SparseMatrix, sizes: RowSizes) -> bool:
+    queue, pattern, flags = matrix.queue, matrix.pattern, matrix.queue.report(2)
+    layout = *pattern.indices, matrix.shape[0], pattern.entries, 1, matrix.values, sizes.values.view(INT)
+    queue.run(find_asymmetry, pattern.entries, *layout, int(pattern.is_symmetric or pattern.is_dense), 0, flags)
+    return not queue.read(flags)[1]
+
+
 def is_roughly_hermitian(matrix: SparseMatrix, tolerance: float) -> bool:
     """To within a share of its largest entry."""
     queue, pattern, rows = matrix.queue, matrix.pattern, matrix.shape[0]

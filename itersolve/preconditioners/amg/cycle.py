@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from itersolve.compiler.bindings import CoarseSpace, Component, Space
+from itersolve.compiler.bindings import CoarseSpace, Component, Space, Untraced
 from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
 from itersolve.gpu.memory import Array
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.amg import smoother
-from itersolve.preconditioners.amg.hierarchy import Hierarchy
+from itersolve.preconditioners.amg.hierarchy import Hierarchy, Transfer
+from itersolve.sparse.block_matrix import BlockMatrix
 from itersolve.sparse.formats.blocks import as_rows
 from itersolve.sparse.formats.dense import DenseMatrix
 from itersolve.sparse.matrix import SparseMatrix, converted
@@ -34,6 +36,16 @@ class Correction(Component):
     P: Matrix
     R: Matrix
     solver: Level | Direct
+    transfer: Untraced[Transfer]
+
+    def adjoint(self, adjoints: Adjoints, is_hermitian: bool) -> Correction:
+        """In a Hermitian hierarchy, R is the adjoint of P already."""
+        solver, transfer = self.solver.adjoint(adjoints, is_hermitian), self.transfer
+        if is_hermitian:
+            return replace(self, solver=solver)
+        P, R = adjoints.once(transfer, lambda: (transfer.R.adjoint(), transfer.P.adjoint()))
+        fine, coarse = self.P.rows, self.P.columns
+        return Correction(as_rows(P, "P", fine, coarse), as_rows(R, "R", coarse, fine), solver, transfer)
 
 
 @dataclass(eq=False)
@@ -45,6 +57,9 @@ class Direct(Component):
     def solve(self, b: Value) -> Value:
         return named("smoothed", (self.inverse @ b).astype(np.result_type(b.dtype, single(self.inverse.dtype))))
 
+    def adjoint(self, adjoints: Adjoints, is_hermitian: bool) -> Direct:
+        return Direct(adjoints.matrix(self.inverse))
+
 
 @dataclass(eq=False)
 class Level(Component):
@@ -52,6 +67,7 @@ class Level(Component):
     weights: Constant
     factors: tuple[float, ...]
     correction: Correction | None
+    blocks: Untraced[BlockMatrix | None]  # A, unless that is stored as the solver's own matrix is
 
     def solve(self, b: Value) -> Value:
         weights = self.weights.beside(b)
@@ -64,6 +80,15 @@ class Level(Component):
         for factor in reversed(self.factors):
             x = named("smoothed", x + factor * (weights * (b - self.A @ x)))
         return x
+
+    def adjoint(self, adjoints: Adjoints, is_hermitian: bool) -> Level:
+        """The steps after the correction mirror those before it, so the adjoint is a cycle of the same form."""
+        if (blocks := self.blocks and self.blocks.adjoint(keeps_order=True)) is None:
+            A = adjoints.matrix(self.A)
+        else:
+            A = as_rows(blocks, "A", self.A.rows, self.A.rows)
+        correction = self.correction and self.correction.adjoint(adjoints, is_hermitian)
+        return Level(A, adjoints.diagonal(self.weights), self.factors, correction, blocks)
 
 
 def suits_single_precision(largest: HostArray) -> bool:
@@ -87,9 +112,12 @@ def v_cycle(
         if k < len(hierarchy.transfers):
             transfer, below = hierarchy.transfers[k], spaces[k + 1]
             P, R = as_rows(transfer.P, "P", space, below), as_rows(transfer.R, "R", below, space)
-            correction = Correction(P, R, from_level(k + 1))
-        A = finest if k == 0 and isinstance(finest, Matrix) else as_rows(matrices[k].astype(dtype), "A", space, space)
+            correction = Correction(P, R, from_level(k + 1), transfer)
+        if k == 0 and isinstance(finest, Matrix):
+            A, blocks = finest, None
+        else:
+            A = as_rows(blocks := matrices[k].astype(dtype), "A", space, space)
         weights = Constant(converted(queue, hierarchy.weights[k].values, dtype), space)
-        return Level(A, weights, STEPS[is_hermitian][k > 0], correction)
+        return Level(A, weights, STEPS[is_hermitian][k > 0], correction, blocks)
 
     return from_level(0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from itersolve.gpu.memory import Array
 from itersolve.preconditioners.amg import hubs, prolongator, smoother, strength
@@ -26,7 +25,8 @@ HERMITIAN_DAMPING, OTHER_DAMPING = 1.5, 1.0
 MOST_ROWS_KEPT, MOST_TERMS, MOST_ENTRIES_OF_AP, MOST_ENTRIES = 0.8, 16, 4, 2
 
 
-class Transfer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Transfer:
     """All of one step down that a refresh keeps."""
 
     P: BlockMatrix

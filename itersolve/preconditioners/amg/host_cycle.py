@@ -10,6 +10,7 @@ from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
 from itersolve.gpu.memory import on_host
 from itersolve.operators.linear_operator import MatrixOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.chebyshev import Polynomial
 from itersolve.preconditioners.preconditioner import Product, SetUpPreconditioner
 from itersolve.sparse.matrix import SparseMatrix
@@ -33,7 +34,7 @@ class Level(NamedTuple):
 class _Correction(Component):
     P: Matrix
     R: Matrix
-    cycle: "VCycle | Product"
+    cycle: SetUpPreconditioner
 
 
 @dataclass(eq=False)
@@ -47,6 +48,11 @@ class VCycle(SetUpPreconditioner):
             coarse_b = named("restricted", coarse.R @ named("left_over", vector - self.smoother.A @ x))
             x = named("corrected", x + coarse.P @ named("smoothed", coarse.cycle @ coarse_b))
         return self.smoother.improve(vector, x)
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        if (coarse := self.coarse) is not None:
+            coarse = _Correction(adjoints.matrix(coarse.R), adjoints.matrix(coarse.P), coarse.cycle.adjoint(adjoints))
+        return VCycle(self.smoother.adjoint(adjoints), coarse)
 
 
 def v_cycle(levels: list[Level], dtype: DType, is_finest: bool = True) -> VCycle | Product:

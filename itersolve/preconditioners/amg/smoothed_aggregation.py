@@ -13,6 +13,7 @@ from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
 from itersolve.gpu.memory import Array
 from itersolve.operators.linear_operator import MatrixOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.amg import scaling
 from itersolve.preconditioners.amg.cycle import Direct, Level, suits_single_precision, v_cycle
 from itersolve.preconditioners.amg.hierarchy import Hierarchy, Transfer
@@ -58,6 +59,10 @@ class SmoothedAggregation(SetUpPreconditioner):
         x = x.astype(_like(x.dtype, vector.dtype))
         x = (self.scales[1].beside(x) * x).astype(x.dtype) if self.scales else x
         return -x if self.is_negated else x
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        with adjoints.queue.busy():
+            return replace(self, cycle=self.cycle.adjoint(adjoints, self.kept.is_hermitian), scales=self.scales[::-1])
 
     @property
     def is_costly(self) -> bool:

@@ -12,6 +12,7 @@ import numpy as np
 from itersolve.compiler.bindings import Untraced
 from itersolve.compiler.primitives import Value
 from itersolve.operators.linear_operator import MatrixOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.amg.host_cycle import LARGEST_DIRECT, Level, v_cycle
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.sparse.matrix import SparseMatrix
@@ -43,6 +44,9 @@ class PyamgCycle(SetUpPreconditioner):
 
     def __matmul__(self, vector: Value) -> Value:
         return -(self.cycle @ vector) if self.is_negated else self.cycle @ vector
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        return replace(self, cycle=self.cycle.adjoint(adjoints))
 
     def refreshed(self, A: MatrixOperator, dtype: DType) -> PyamgCycle:
         """Keeps the transfer operators, and recomputes the rest."""

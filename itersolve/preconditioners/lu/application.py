@@ -1,6 +1,6 @@
 """Factors on the solver's device, as a preconditioner: two substitutions between three selections."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +11,10 @@ from itersolve.compiler.primitives import Value
 from itersolve.compiler.substitution import Substitution
 from itersolve.gpu.memory import Array, on_host
 from itersolve.operators.linear_operator import LinearOperator
+from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.lu.factors import Factors, FullTriangle, Triangle
 from itersolve.preconditioners.lu.levels import by_level
+from itersolve.preconditioners.lu.transposing import adjoint_full_triangle, adjoint_selection, adjoint_triangle
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.sparse.formats.csr import CsrMatrix
 from itersolve.sparse.formats.selection import Selection
@@ -35,6 +37,19 @@ class AppliedFactors(SetUpPreconditioner):
         halfway = self.lower(self.into_lower @ vector)
         result = self.into_result @ self.upper(self.into_upper @ halfway)
         return result.astype(np.result_type(vector.dtype, np.complex64) if result.dtype.kind == "c" else vector.dtype)
+
+    def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        """The adjoints of the five steps, last first."""
+        queue = adjoints.queue
+        return AppliedFactors(
+            adjoint_selection(queue, self.into_result, "into_lower", backward_rows=True, backward_columns=False),
+            Substitution(_adjoint(queue, self.upper.couplings, "L")),
+            adjoint_selection(queue, self.into_upper, "into_upper", backward_rows=True, backward_columns=True),
+            Substitution(_adjoint(queue, self.lower.couplings, "U")),
+            adjoint_selection(queue, self.into_lower, "into_result", backward_rows=False, backward_columns=True),
+            None,
+            self.description,
+        )
 
     @property
     def is_costly(self) -> bool:
@@ -78,6 +93,13 @@ def applied(factors: Factors, A: LinearOperator) -> AppliedFactors:
         factors.recipe,
         f"{factors.kind}, {factors.entries:,} entries",
     )
+
+
+def _adjoint(queue: Queue, triangle: Matrix, name: str) -> Matrix:
+    if isinstance(triangle, FullTriangleMatrix):
+        return replace(triangle, name=name, values=adjoint_full_triangle(queue, triangle.values, triangle.rows.size))
+    assert isinstance(triangle, CsrMatrix)
+    return CsrMatrix.of(adjoint_triangle(triangle.source), name, triangle.rows, triangle.rows)
 
 
 def _stored(queue: Queue, triangle: Triangle | FullTriangle, name: str, space: Space) -> Matrix:
