@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import types
+from collections import defaultdict
 from fractions import Fraction
 from functools import partial
 
@@ -53,7 +54,7 @@ class Block:
         self.index, self.shape, self.failures = Dim3(*index), shape, []
         self._alive, self._votes = math.prod(shape), []
         self._barrier = threading.Condition()
-        self.post = [queue.SimpleQueue() for _ in range(self._alive)]  # for each thread, from its warp's other
+        self.post = defaultdict(queue.SimpleQueue)  # by sender and receiver
 
     def run(self, function, args, order):
         positions = list(enumerate(np.ndindex(*self.shape[::-1])))
@@ -149,8 +150,10 @@ class Simulator(TeamPrimitives):
         """Other groups of lanes may be on another branch, so there is no barrier."""
         assert distance < lanes <= self.warp_size
         thread, post = self.cuda.threadIdx.x, threading.current_thread().block.post
-        post[thread ^ distance].put(value)
-        return post[thread].get(timeout=20)
+        with self._counting:
+            outbox, inbox = post[thread, thread ^ distance], post[thread ^ distance, thread]
+        outbox.put(value)
+        return inbox.get(timeout=20)
 
     def take_ticket(self, counter, last):
         with self._counting:

@@ -12,7 +12,7 @@ from itersolve.backends.queue import Queue
 from itersolve.compiler.bindings import Bindings, Input, Space
 from itersolve.compiler.opaque import Opaque
 from itersolve.compiler.plan import Plan, Stage
-from itersolve.compiler.stage_writer import Copy, Source, StageWriter
+from itersolve.compiler.stage_writer import Copy, Length, Source, StageWriter
 from itersolve.compiler.workspace import Workspace
 from itersolve.errors import Error
 from itersolve.gpu.arrays import DeviceArray, Vector, new_cupy_array
@@ -33,7 +33,7 @@ class Emitted:
         self.workspaces = [source for source in pointers if isinstance(source, Workspace)]
         self.copies = [Copy(buffer, number) for buffer in plan.buffers for number in range(buffer.copies)]
         sizes = dict.fromkeys(p.source for writer in writers for p in writer.parameters if not p.is_pointer)
-        self.sizes = [source for source in sizes if isinstance(source, Input | Space)]
+        self.sizes = [source for source in sizes if isinstance(source, Input | Space | Length)]
         self.callees = list(dict.fromkeys(writer.callee for writer in writers if writer.callee is not None))
 
 
@@ -41,6 +41,8 @@ def size_of(source: Source, bindings: Bindings) -> int:
     """The value of a parameter that is no pointer, and not one of an engine's own."""
     if isinstance(source, Input):
         return int(bindings.values[source.number])
+    if isinstance(source, Length):
+        return int(bindings[source.of].size)
     assert isinstance(source, int | Space)
     return source if isinstance(source, int) else bindings.length(source)
 
@@ -124,18 +126,18 @@ class Engine(Scalars, ABC):
         """Ends whatever is still running after a failure. On the CPU, nothing goes on by itself."""
 
     @abstractmethod
-    def _write(self, copy: Copy, vector: Vector | None) -> None: ...
+    def write_copy(self, copy: Copy, vector: Vector | None) -> None: ...
 
     @abstractmethod
-    def _read(self, copy: Copy, vector: Vector) -> None: ...
+    def read_copy(self, copy: Copy, vector: Vector) -> None: ...
 
     def write(self, name: str, vector: Vector | None) -> None:
         """Sets a vector variable; None is zeros."""
-        self._write(self.current(name), vector)
+        self.write_copy(self.current(name), vector)
 
     def read(self, name: str, vector: Vector) -> None:
         """Copies a vector variable into an array."""
-        self._read(self.current(name), vector)
+        self.read_copy(self.current(name), vector)
 
     def _run_opaque(self, stage: Stage) -> None:
         """The function gets arrays of its own, so that it can keep or change them."""
@@ -143,10 +145,10 @@ class Engine(Scalars, ABC):
         opaque: Opaque = self.bindings[node.detail]
         x, out = (_new_array(self.like, opaque, place.buffer.dtype) for place in (source, target))
         self.queue.follow([x])
-        self._read(Copy(source.buffer, 0), x)
+        self.read_copy(Copy(source.buffer, 0), x)
         opaque.apply(*(array.array if isinstance(array, DeviceArray) else array for array in (x, out)))
         self.queue.follow([out])
-        self._write(Copy(target.buffer, 0), out)
+        self.write_copy(Copy(target.buffer, 0), out)
         self.queue.wait()
 
     @abstractmethod

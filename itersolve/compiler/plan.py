@@ -145,10 +145,10 @@ class Stage:
             totals[space] += dtype.itemsize
         return list(totals.items())
 
-    def bytes_moved(self, bindings: Bindings) -> int:
+    def bytes_moved(self, bindings: Bindings, systems: int = 1) -> int:
         """The least memory traffic: each matrix and vector once. A basis is left out, because its part varies."""
         vectors = sum(bindings.length(space) * nbytes for space, nbytes in self._bytes_per_row)
-        return vectors + sum(bindings[matrix].nbytes for matrix in self.matrices)
+        return systems * vectors + sum(bindings[matrix].nbytes for matrix in self.matrices)
 
     def describe(self, bindings: Bindings) -> str:
         parts = {

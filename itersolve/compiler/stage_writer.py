@@ -9,6 +9,7 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from itersolve.compiler.bindings import Bindings, Input, Space
@@ -26,8 +27,13 @@ class Copy(NamedTuple):
     number: int
 
 
+@dataclass(frozen=True)
+class Length:
+    of: Workspace
+
+
 # What is passed for a parameter. A string names something that the engine holds, such as "scalars".
-Source = int | Space | Input | Copy | Workspace | str
+Source = int | Space | Input | Copy | Workspace | Length | str
 
 
 class Parameter(NamedTuple):
@@ -58,6 +64,7 @@ def unpacked(parameters: Iterable[Parameter], start: int = 0) -> Iterator[str]:
 
 class StageWriter(ABC):
     shares_rows = False  # among several threads
+    leave_epilogue = "return"
     callee: Input | None = None  # a user's function, which the source calls as `kernel`
 
     def __init__(self, plan: Plan, stage: Stage) -> None:
@@ -115,11 +122,18 @@ class StageWriter(ABC):
     def combine_lanes(self, product: RowProduct) -> Iterable[str]:
         return ()
 
+    def place(self, vector: str, row: str) -> str:
+        """The index of a row in a vector or a basis."""
+        return row
+
     def gathered(self, vector: str, column: str) -> str:
-        return f"{vector}[{column}]"
+        return self._entry(vector, column)
+
+    def _entry(self, vector: str, row: str) -> str:
+        return f"{vector}[{self.place(vector, row)}]"
 
     def store_row(self, vector: str, value: str) -> str:
-        return f"{vector}[{'own_row' if self.stage.scatters else 'i'}] = {value}"
+        return f"{self._entry(vector, 'own_row' if self.stage.scatters else 'i')} = {value}"
 
     def accumulate(self, total: str, term: str) -> str:
         return f"{total} += {term}"
@@ -184,9 +198,8 @@ class StageWriter(ABC):
         stage = self.stage
         if node in stage.reads or (node.is_operand and node.is_vector):
             pointer = self._vector_pointer(node, stage.reads)
-            return self._assign(
-                self.row_loads, self.names.new(f"{node.name or pointer}_i"), load(pointer, "i", node.dtype)
-            )
+            text = load(pointer, self.place(pointer, "i"), node.dtype)
+            return self._assign(self.row_loads, self.names.new(f"{node.name or pointer}_i"), text)
         if node in stage.scalar_reads or node.is_operand:
             if node.is_operand:
                 stored = node.detail.dtype
@@ -210,7 +223,8 @@ class StageWriter(ABC):
         self._uses.update(node.args)  # they get names, because they are emitted more than once
         *others, last = map(self._text, node.args)
         if node.op == "keep":
-            self.row_updates.append(f"{self.array(node.detail.name, node.detail)}[{last} * int64(n) + i] = {others[0]}")
+            kept = self._entry(self.array(node.detail.name, node.detail), f"{last} * int64(n) + i")
+            self.row_updates.append(f"{kept} = {others[0]}")
             return others[0]
         if node.op == "combination":
             basis = node.detail.basis
@@ -242,12 +256,12 @@ class StageWriter(ABC):
         matrix.write_row(product)
         self.row_products += self.combine_lanes(product)
         if node.traits.is_in_order:
-            rhs = f"{self._vector_pointer(node.args[0], self.stage.gathers)}[i]"
+            rhs = self._entry(self._vector_pointer(node.args[0], self.stage.gathers), "i")
             return f"{self._assign(self.row_loads, self.names.new('rhs_i'), rhs)} - {total}"
         if node.traits.scatters:
-            source = self._vector_pointer(node.args[0], self.stage.gathers)
+            source = self._entry(self._vector_pointer(node.args[0], self.stage.gathers), "own_row")
             self.row_loads.append(f"own_row = {self.array('rows', node.detail.rows)}[i]")
-            self.row_loads.append(f"weighted = {self.array('weights', node.detail.weights)}[i] * {source}[own_row]")
+            self.row_loads.append(f"weighted = {self.array('weights', node.detail.weights)}[i] * {source}")
             return f"weighted - {total}"
         if low is None:
             return total
@@ -295,7 +309,7 @@ class StageWriter(ABC):
         stage = self.stage
         for exit in stage.exits:
             condition = bare(self._text(exit.when))
-            self.epilogue += [f"if {condition}:", *indent([*self._transfer(exit), "return"])]
+            self.epilogue += [f"if {condition}:", *indent([*self._transfer(exit), self.leave_epilogue])]
         stores = [line for slot, node in stage.scalar_writes.items() for line in _store(slot, self._text(node))]
         for log, position, value in stage.entries:
             stores += self.log_line(log, position, value)

@@ -111,9 +111,12 @@ class DeviceArray:
         fixed = self.library == "numba"
         return (self._first_producer if fixed else self.array.__cuda_array_interface__.get("stream")) or LEGACY_STREAM
 
-    def __getitem__(self, index: int) -> DeviceArray:
-        """One entry along the first axis. Its `array` is still the whole."""
+    def __getitem__(self, index: int | slice) -> DeviceArray:
+        """One entry along the first axis, or consecutive ones. Its `array` is still the whole."""
         address, shape, strides, dtype = self.view
+        if isinstance(index, slice):
+            first, end, _ = index.indices(shape[0])
+            return self._seen_as(View(address + first * strides[0], (end - first, *shape[1:]), strides, dtype))
         return self._seen_as(View(address + index * strides[0], shape[1:], strides[1:], dtype))
 
     def transposed(self) -> DeviceArray:

@@ -1,8 +1,9 @@
-"""solve_many: one block per system where that fits, and otherwise one system after another."""
+"""solve_many: one block per system where that wins, and otherwise each system's own way up the ladder."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import as_host, compact_view, copy_in, from_host, read_into
 from itersolve.methods.restart_loop import Accuracy, Answer
 from itersolve.result import BatchResult, Status
+from itersolve.solving import batch_prices
 from itersolve.solving.accuracy import aim_for, carried_over, needs_more_work
 from itersolve.solving.advice import Tried, what_was_tried
 from itersolve.solving.candidates import Candidate
@@ -22,10 +24,11 @@ from itersolve.solving.changes import Changes
 from itersolve.solving.compiled_solve import bound_plan
 from itersolve.solving.escalation import first_rungs_patience
 from itersolve.solving.fallback_chain import FallbackChain
+from itersolve.solving.grouping import Grouping
 from itersolve.solving.ladder import Course, Ladder
 from itersolve.solving.request import NEVER, Request
-from itersolve.solving.runs import start_runs
-from itersolve.support.dtypes import REAL
+from itersolve.solving.runs import Runs
+from itersolve.support.dtypes import REAL, DType
 from itersolve.support.handles import Cancellation
 
 _BY_CODE = np.array([None, *sorted(Status, key=lambda status: status.value)])
@@ -61,10 +64,13 @@ class Batch:
         request, queue = self._request, self._chain.A.queue
         queue.follow([v for v in (request.b, request.x0, request.x, self._values) if v is not None], request.stream)
         if isinstance(queue, GpuQueue) and self._count > 1:
-            for chain, systems in self._groups():
+            for chain, systems in self._alike():
                 self._solve_in_blocks(chain, systems, queue)
-        for k in np.flatnonzero(self._is_left).tolist():
-            self._solve_one(k)
+        share_a_matrix = self._values is None
+        at_once = batch_prices.WIDEST_GROUP if share_a_matrix else 1
+        with Grouping(self._request, self._cancellation, share_a_matrix) as grouping:
+            for _, left in groupby(np.flatnonzero(self._is_left).tolist(), lambda k: k // at_once):
+                grouping.complete({k: self._runs_of(k) for k in left})
         if len(self._refusals) == self._count > 0:  # then the fault is more likely in the options than in each matrix
             raise self._refusals[0]
         converged, status = self._codes == Status.CONVERGED.value, _BY_CODE[self._codes]
@@ -88,7 +94,7 @@ class Batch:
             self._own_ladder.abort()
             self._own_ladder.close()
 
-    def _groups(self) -> Iterator[tuple[FallbackChain, Systems]]:
+    def _alike(self) -> Iterator[tuple[FallbackChain, Systems]]:
         """Systems for which the automatic choice is the same, with a chain whose matrices are those of all."""
         chain, every = self._chain, np.arange(self._count)
         if self._values is None:
@@ -106,7 +112,7 @@ class Batch:
                 yield chain.for_operator(A), np.flatnonzero(kinds == kind)
 
     def _solve_in_blocks(self, chain: FallbackChain, systems: Systems, queue: GpuQueue) -> None:
-        """If they fit. The other systems get their starting guess as `x`."""
+        """If they fit, and that wins. The other systems get their starting guess as `x`."""
         request, candidate, stream, dtype = (
             self._request,
             chain.candidates[0],
@@ -119,6 +125,8 @@ class Batch:
         else:
             M = candidate.set_up(chain.A, dtype)
             _, _, plan, bindings, _ = bound_plan(candidate, chain.A, M, chain.nullspace, request.precision, False)
+        if not batch_prices.blocks_win(plan, bindings, queue.gpu, len(systems), self._values is None):
+            return
         answer = f"integers[{plan.scalars['answer'].word}]"
         settle = (
             f"if {answer} != {Answer.LATEST.value}:",
@@ -134,7 +142,7 @@ class Batch:
         words[PHASE_WORD] = plan.phase("check")
         with queue.gpu.context, ExitStack() as held:
             nbytes = self._count * chain.A.rows * dtype.itemsize
-            in_place = request.x if isinstance(request.x, DeviceArray) and request.x.dtype == dtype else None
+            in_place = request.x if isinstance(request.x, DeviceArray) and _is_compact(request.x, dtype) else None
             x = held.enter_context(DeviceMemory(stream, nbytes)).address if in_place is None else in_place.view.address
             if request.x0 is None:
                 stream.zero(x, nbytes)
@@ -159,7 +167,7 @@ class Batch:
         self._is_left[systems] = goes_on & (iterations < maxiter) & np.isfinite(residual)
         self._request = replace(request, x0=request.x)
 
-    def _solve_one(self, k: int) -> None:
+    def _runs_of(self, k: int) -> Runs[None]:
         request, earlier = self._request, Accuracy(*self.accuracy[:, k].tolist())
         limits = request.limits | {"maxiter": request.limits["maxiter"] - int(self._iterations[k])}
         x0 = None if request.x0 is None else request.x0[k]
@@ -172,7 +180,7 @@ class Batch:
         if ladder is None:
             self._codes[k], self._residual[k] = Status.NON_FINITE.value, _give_up(one)
             return
-        course = start_runs(ladder.runs(one, is_in_batch=True, number=int(self._numbers[k])), self._cancellation)()
+        course = yield from ladder.runs(one, is_in_batch=True, number=int(self._numbers[k]))
         last = course.outcomes[-1]
         if self._codes[k] == 0:
             self.first_residuals[k] = course.outcomes[0].first_residual
@@ -195,6 +203,10 @@ class Batch:
         else:
             self._own_ladder.replace_operator(A, "rebuild")
         return self._own_ladder
+
+
+def _is_compact(array: DeviceArray, dtype: DType) -> bool:
+    return array.dtype == dtype and array.view.layout == "C"
 
 
 def _give_up(request: Request) -> float:

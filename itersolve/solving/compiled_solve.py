@@ -9,6 +9,7 @@ import numpy as np
 
 from itersolve.backends.engine import Scalars
 from itersolve.backends.explain import explain
+from itersolve.backends.group import Group
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan
 from itersolve.compiler.plan_cache import planned
@@ -66,8 +67,8 @@ class CompiledSolve:
         """`kept` is a preconditioner that is set up already."""
         self.candidate, self.precision, self._nullspace, self._target = candidate, precision, nullspace, target
         self.dtype = precision.working
-        self.A, self.M, plan, bindings, order = self.bound(A, kept or candidate.set_up(A, self.dtype))
-        self.engine = target.engine(plan, bindings, order, A.queue)
+        self.A, self.M, plan, bindings, self._order = self.bound(A, kept or candidate.set_up(A, self.dtype))
+        self.engine = target.engine(plan, bindings, self._order, A.queue)
 
     def bound(self, A: LinearOperator, M: SetUpPreconditioner) -> BoundPlan:
         return bound_plan(self.candidate, A, M, self._nullspace, self.precision, self._target.keeps_history)
@@ -84,8 +85,11 @@ class CompiledSolve:
         if plan is not self.engine.plan or not self.engine.rebind(bindings):
             old, self.engine = self.engine, self._target.engine(plan, bindings, order, A.queue)
             old.close()
-        self.A, self.M = A, M
+        self.A, self.M, self._order = A, M, order
         vars(self).pop("step_work", None)
+
+    def new_group(self, width: int) -> Group:
+        return self._target.group(self.engine.plan, self.engine.bindings, self._order, self.A.queue, width)
 
     @cached_property
     def step_work(self) -> float:

@@ -17,11 +17,11 @@ class Run(NamedTuple):
     request: Request
 
 
-Runs = Generator[Run, SolveOutcome, T]  # it is sent the outcome of each, and yields at least one
+Runs = Generator[Run, SolveOutcome, T]  # it is sent the outcome of each
 
 
 def start_runs(runs: Runs[T], cancellation: Cancellation) -> Callable[[], T]:
-    """Queues the first. The function returned waits for that, and does the others."""
+    """Queues the first, which there must be. The function returned waits for that, and does the others."""
     first = next(runs)
     finish = first.compiled.start(first.request, cancellation)
 

@@ -4,10 +4,13 @@ import math
 from dataclasses import dataclass
 
 from itersolve.backends.cpu.engine import CPU_MODES, CpuEngine
+from itersolve.backends.cpu.group import CpuGroup
 from itersolve.backends.cpu.queue import HOST
 from itersolve.backends.cuda.choice import cuda_engine
+from itersolve.backends.cuda.group.engine import CudaGroup
 from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.engine import Engine
+from itersolve.backends.group import Group
 from itersolve.backends.queue import Queue
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan
@@ -36,6 +39,13 @@ class Target:
         if isinstance(queue, GpuQueue):
             return cuda_engine(plan, bindings, order, queue, self.mode, self.unroll)
         return CpuEngine(plan, bindings, self.mode)
+
+    def group(self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: Queue, width: int) -> Group:
+        """On a GPU it is always a graph."""
+        if isinstance(queue, GpuQueue):
+            mode = "auto" if self.mode == "persistent" else self.mode
+            return CudaGroup(plan, bindings, order, queue, mode, self.unroll, width)
+        return CpuGroup(plan, bindings, width)
 
 
 def choose_target(

@@ -50,9 +50,10 @@ class CpuEngine(Engine):
     device = "cpu"
     emitted: Functions
 
-    def __init__(self, plan: Plan, bindings: Bindings, mode: str) -> None:
+    def __init__(self, plan: Plan, bindings: Bindings, mode: str, words: NDArray[np.int64] | None = None) -> None:
+        """In a group, it is given the words for its scalars."""
         super().__init__(plan, bindings, plan.derived("cpu", lambda: Functions(plan)), HOST)
-        self.mode = mode
+        self.mode, self.words = mode, self.words if words is None else words
         self._arrays: dict[Source, HostArray] = {"scalars": self.words}
         self._arrays.update((name, np.zeros(size)) for name, size in plan.logs.items())
         for number, copy in enumerate(self.emitted.copies):
@@ -92,7 +93,7 @@ class CpuEngine(Engine):
             )
             jobs[stage] = Job(self.emitted.load(writer, bindings), table, chunks[stage].number, cost, threads[stage])
         phases = [[jobs[stage] for stage in stages if stage in jobs] for stages in self.plan.sections.values()]
-        self._rounds, self._arrays, self._jobs, self._chunks = RoundTable(phases, self.words), arrays, jobs, chunks
+        self._rounds, self._arrays, self.jobs, self._chunks = RoundTable(phases, self.words), arrays, jobs, chunks
 
     def start(self, section: str, stopwatch: Stopwatch | None = None, inputs: Inputs | None = None) -> None:
         for name, vector in (inputs or {}).items():
@@ -107,8 +108,8 @@ class CpuEngine(Engine):
             for stage in sections[phase - 1]:
                 if self.words[PHASE_WORD] == phase:
                     started = time.perf_counter()
-                    if stage in self._jobs:
-                        self._rounds.run_job(self._jobs[stage], cancellation)
+                    if stage in self.jobs:
+                        self._rounds.run_job(self.jobs[stage], cancellation)
                     else:
                         cancellation.check()
                         self._run_opaque(stage)
@@ -117,11 +118,11 @@ class CpuEngine(Engine):
                         stopwatch.add(stage, stage.name, time.perf_counter() - started)
         return launches
 
-    def _write(self, copy: Copy, vector: Vector | None) -> None:
+    def write_copy(self, copy: Copy, vector: Vector | None) -> None:
         host = None if vector is None else as_host(vector)
         self._arrays[copy][:] = 0 if host is None else host.reshape(-1)
 
-    def _read(self, copy: Copy, vector: Vector) -> None:
+    def read_copy(self, copy: Copy, vector: Vector) -> None:
         array = self._arrays[copy]
         if isinstance(vector, DeviceArray):
             from_host(vector, array.reshape(vector.shape))
@@ -132,7 +133,7 @@ class CpuEngine(Engine):
         return self._arrays[name][:count].copy()
 
     def describe_launch(self, writer: StageWriter) -> str:
-        threads, chunks = self._jobs[writer.stage].threads, self._chunks[writer.stage]
+        threads, chunks = self.jobs[writer.stage].threads, self._chunks[writer.stage]
         who = "one thread" if threads == 1 else f"{threads} threads"
         return who if chunks.number <= 1 else f"{who}, {chunks.number} chunks of {chunks.rows:,} rows"
 

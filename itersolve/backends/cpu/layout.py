@@ -7,6 +7,9 @@ SCALARS, POOL, POSITION, ONE_STAGE, LEADER_TIME, PHASES = range(6)
 # A round: some chunks of a stage, with a barrier after them. Most stages are one round.
 FUNCTION, ARGUMENTS, FIRST_CHUNK, END_CHUNK, THREADS, COST, ENDS_STAGE, ROUND_WORDS = range(8)
 
+# The arguments of a group's stage: this heading, then the address of each system's own arguments.
+GROUP_WORDS, STRIDE, WIDTH, SECTIONS, STAGE, TABLES = range(6)
+
 BLOCK_ROWS = 256  # rows of a product by diagonals that are made ahead of the rest of a stage
 
 EPILOGUE = -1  # given to a stage in place of a chunk's number

@@ -20,7 +20,7 @@ from itersolve.support.interrupts import compiler_lock, uninterrupted
 
 _PACKAGES = ("numba", "llvmlite")
 _COMPILED_IN = ("native.py", "compiler.py", "diagonals.py", "intrinsics.py", "layout.py", "runtime.py")
-_SHARED = ("compiler/arithmetic.py", "compiler/matrix.py", "support/atomics.py")
+_SHARED = ("backends/lockstep.py", "compiler/arithmetic.py", "compiler/matrix.py", "support/atomics.py")
 _FILES = (*map(Path(__file__).with_name, _COMPILED_IN), *(Path(__file__).parents[2] / name for name in _SHARED))
 
 # The two helpers of Numba's that every C function may name, on its way to report an exception.

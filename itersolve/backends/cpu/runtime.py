@@ -12,6 +12,7 @@ from typing import Any
 
 from numpy import int32, int64
 
+from itersolve.backends import lockstep
 from itersolve.backends.cpu import layout as at
 from itersolve.backends.cpu.intrinsics import call, exchange, fetch_add, jit, load, pause, pointer, publish
 from itersolve.compiler.plan import PHASE_WORD
@@ -25,6 +26,7 @@ IDLE_NS = 1_000_000  # then a worker sleeps. It outlasts the serial levels of a 
 _SLOT_BYTES = 8 * at.SLOT_WORDS
 _FIRST_MASK = 2**32 - 1
 _FROM_FRONT, _FROM_BACK = 1, -(2**32)
+_next_phase = jit(lockstep.next_phase)
 
 
 @jit
@@ -113,6 +115,17 @@ def lead(schedule: Any) -> None:
     if has_pool:
         publish(pool, at.RESTING, int64(integers[PHASE_WORD] == 0))
         publish(pool, at.TAKEN, 0)
+
+
+def in_turn(table: Any, chunk: int) -> None:
+    """A group's stage: runs the chunk, or the epilogue, for each system that is in the group's phase."""
+    words, stride, width = pointer(table[at.GROUP_WORDS], int64), table[at.STRIDE], table[at.WIDTH]
+    phase = words[PHASE_WORD]
+    for system in range(width):
+        if words[(system + 1) * stride + PHASE_WORD] == phase:
+            call(table[at.STAGE], table[at.TABLES + system], chunk)
+    if chunk == at.EPILOGUE:
+        words[PHASE_WORD] = _next_phase(words, stride, width, phase, table[at.SECTIONS])
 
 
 def work(words: Any) -> None:

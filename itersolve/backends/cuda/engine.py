@@ -33,6 +33,7 @@ from itersolve.support.profiles import Stopwatch
 
 class CudaEngine(Engine):
     queue: GpuQueue
+    width = 1  # the systems of a group
 
     def __init__(
         self, plan: Plan, bindings: Bindings, emitted: Emitted, order: LaunchOrder, queue: GpuQueue, mode: str
@@ -71,12 +72,13 @@ class CudaEngine(Engine):
 
     def _allocate(self, sizes: dict[Source, int]) -> MappedWords:
         plan, held, bindings, emitted = self.plan, self._held, self.bindings, self.emitted
-        mapped = held.enter_context(MappedWords(self._gpu, SIGNALS + plan.words))
+        words = plan.words * (1 if self.width == 1 else 1 + self.width)
+        mapped = held.enter_context(MappedWords(self._gpu, SIGNALS + words))
         self.words, self._mirror_address = mapped.words[SIGNALS:], mapped.address + 8 * SIGNALS
-        sizes["scalars"], sizes[ROW_TICKET] = 8 * plan.words, 4
+        sizes["scalars"], sizes[ROW_TICKET] = 8 * words, 4
         sizes.update((name, 8 * size) for name, size in plan.logs.items())
-        sizes.update((copy, copy.buffer.nbytes(bindings)) for copy in emitted.copies)
-        sizes.update((workspace, self.bytes_of(workspace)) for workspace in emitted.workspaces)
+        sizes.update((copy, self.width * copy.buffer.nbytes(bindings)) for copy in emitted.copies)
+        sizes.update((workspace, self.width * self.bytes_of(workspace)) for workspace in emitted.workspaces)
         self._addresses = place_in_memory(self.queue, sizes, emitted, bindings, held)
         self._addresses["flag"] = mapped.address + 8 * FLAG
         hold_addresses(self, emitted.arrays, bindings)
@@ -119,7 +121,7 @@ class CudaEngine(Engine):
             if isinstance(vector, DeviceArray) and vector.dtype == copy.buffer.dtype and vector.view.layout == "C":
                 copies.append((self._addresses[copy], vector.view.address, copy.buffer.nbytes(self.bindings)))
             else:
-                self._write(copy, vector)
+                self.write_copy(copy, vector)
         self._copy_in.enqueue(copies)
         self._running.start(phase)
         # Often one launch is all, and then one wait is too.
@@ -147,13 +149,13 @@ class CudaEngine(Engine):
         with suppress(Error):
             self.stream.wait("stopping the solve")
 
-    def _write(self, copy: Copy, vector: Vector | None) -> None:
+    def write_copy(self, copy: Copy, vector: Vector | None) -> None:
         if vector is None:
             self.stream.zero(self._addresses[copy], copy.buffer.nbytes(self.bindings))
         else:
             copy_in(self.stream, self._addresses[copy], copy.buffer.dtype, vector)
 
-    def _read(self, copy: Copy, vector: Vector) -> None:
+    def read_copy(self, copy: Copy, vector: Vector) -> None:
         read_into(self.stream, self._addresses[copy], copy.buffer.dtype, vector)
 
     def read_log(self, name: str, count: int) -> NDArray[np.float64]:

@@ -22,15 +22,16 @@ def _build(target: Any) -> dict[str, Any]:
     load_afresh, store_at_once = target.load_afresh, target.store_at_once
 
     @jit
-    def sum_lanes(value: Any, lanes: int) -> Any:
-        while lanes > 1:
+    def sum_lanes(value: Any, lanes: int, apart: int = 1) -> Any:
+        """Of so many neighbouring threads, those whose numbers differ by a multiple of `apart`."""
+        while lanes > apart:
             lanes >>= 1
             value += shuffle(value, lanes)
         return value
 
     @jit
-    def sum_lane_pairs(high: Any, low: Any, lanes: int) -> tuple[Any, Any]:
-        while lanes > 1:
+    def sum_lane_pairs(high: Any, low: Any, lanes: int, apart: int = 1) -> tuple[Any, Any]:
+        while lanes > apart:
             lanes >>= 1
             high, low = add_pairs(high, low, shuffle(high, lanes), shuffle(low, lanes))
         return high, low

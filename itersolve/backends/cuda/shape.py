@@ -21,11 +21,14 @@ def shape_of(stage: Stage, lanes: int, device: Device) -> Shape:
     return Shape(block, block // device.warp_size, None if stage.is_coarse else lanes)
 
 
-def lanes_of(stage: Stage, bindings: Bindings, device: Device) -> int:
+def lanes_of(stage: Stage, bindings: Bindings, device: Device, width: int = 1) -> int:
+    """In a group of that width, for each system. Every thread of a row is in one warp."""
     if stage.is_in_order:
-        return device.warp_size
-    spare_lanes = device.resident_threads // 2 // max(bindings.length(stage.space), 1)
-    return choose_lanes(*stage.row_lengths(bindings), device, spare_lanes, SHORT_ROW // (1 + stage.is_coarse))
+        return device.warp_size // width
+    spare_lanes = device.resident_threads // 2 // max(bindings.length(stage.space) * width, 1)
+    mean, longest = stage.row_lengths(bindings)
+    lanes = choose_lanes(mean / width, longest / width, device, spare_lanes, SHORT_ROW // (1 + stage.is_coarse))
+    return min(lanes, device.warp_size // width)
 
 
 def choose_lanes(mean: float, longest: float, device: Device, spare_lanes: int, entries_per_spare_lane: int) -> int:

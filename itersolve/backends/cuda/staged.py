@@ -29,15 +29,15 @@ _BYTES_PER_SECOND = 2.5e12  # of a fast card: on a slower one, trips only take l
 
 
 class Staged(Emitted):
-    def __init__(self, plan: Plan, shapes: dict[Stage, Shape]) -> None:
-        self.kernel_writers = [CudaWriter(plan, stage, shape) for stage, shape in shapes.items()]
+    def __init__(self, plan: Plan, writers: list[CudaWriter]) -> None:
+        self.kernel_writers = writers
         self.sources = [writer.kernel_source() for writer in self.kernel_writers]
         self.loaded: dict[Device, dict[CudaWriter, Kernel]] = {}  # unless they call a user's function
         super().__init__(plan, self.kernel_writers)
 
 
-def _lanes(plan: Plan, bindings: Bindings, device: Device) -> dict[Stage, int]:
-    return {stage: lanes_of(stage, bindings, device) for stage in plan.stages if not stage.is_opaque}
+def _lanes(plan: Plan, bindings: Bindings, device: Device, width: int) -> dict[Stage, int]:
+    return {stage: lanes_of(stage, bindings, device, width) for stage in plan.stages if not stage.is_opaque}
 
 
 class StagedEngine(CudaEngine):
@@ -46,11 +46,17 @@ class StagedEngine(CudaEngine):
     def __init__(
         self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: GpuQueue, mode: str, unroll: int | None
     ) -> None:
-        self._asked_for, self._lanes = (mode, unroll), _lanes(plan, bindings, queue.gpu)
+        self._asked_for, self._lanes = (mode, unroll), _lanes(plan, bindings, queue.gpu, self.width)
         shapes = {stage: shape_of(stage, lanes, queue.gpu) for stage, lanes in self._lanes.items()}
-        emitted = plan.derived(("staged", *shapes.values()), lambda: Staged(plan, shapes))
+        emitted = plan.derived(
+            ("staged", self.width, *shapes.values()),
+            lambda: Staged(plan, [self._writer(plan, stage, shape) for stage, shape in shapes.items()]),
+        )
         super().__init__(plan, bindings, emitted, order, queue, resolve_mode(queue.gpu, mode))
         self.unrolls = () if mode == "plain" else self._mode.unrolls
+
+    def _writer(self, plan: Plan, stage: Stage, shape: Shape) -> CudaWriter:
+        return CudaWriter(plan, stage, shape)
 
     def _loaded(self) -> dict[CudaWriter, Kernel]:
         emitted, gpu = self.emitted, self._gpu
@@ -66,13 +72,14 @@ class StagedEngine(CudaEngine):
         # No more blocks than run at once: each then loops over rows, and there are few partial sums.
         self._grids = {}
         for writer, kernel in self._kernels.items():
-            threads, block = bindings.length(writer.stage.space) * self._lanes[writer.stage], writer.shape.block
+            threads = bindings.length(writer.stage.space) * self._lanes[writer.stage] * self.width
+            block = writer.shape.block
             self._grids[writer] = max(1, min(-(-threads // block), kernel.resident_blocks(block)))
         partial_sums = max(writer.partial_sums(bindings) * blocks for writer, blocks in self._grids.items())
-        return {"partials": 8 * partial_sums, "ticket": 4}
+        return {"partials": 8 * self.width * partial_sums, "ticket": 4}
 
     def _launches_alike(self, bindings: Bindings) -> bool:
-        return _lanes(self.plan, bindings, self._gpu) == self._lanes
+        return _lanes(self.plan, bindings, self._gpu, self.width) == self._lanes
 
     def _launch(self, writer: CudaWriter) -> Launch:
         self._words[LANE_BITS] = self._lanes[writer.stage].bit_length() - 1
@@ -92,7 +99,8 @@ class StagedEngine(CudaEngine):
                 for phase, stages in sections.items()
             }
             return Interleaved(schedule, self.stream, steps)
-        bytes_each = sum(stage.bytes_moved(self.bindings) for stage in sections[schedule.body] if not stage.is_coarse)
+        large = [stage for stage in sections[schedule.body] if not stage.is_coarse]
+        bytes_each = sum(stage.bytes_moved(self.bindings, self.width) for stage in large)
         mode, unroll = self._asked_for
         return build_mode(mode, schedule, self.stream, unroll, bytes_each / _BYTES_PER_SECOND)
 

@@ -48,33 +48,50 @@ class RowsWriter(StageWriter):
     def _all_rows(self) -> str:
         return self.size("all_rows", self.stage.space or 0)
 
+    @property
+    def _own_lane(self) -> str:
+        return f"lane = uint32(cuda.threadIdx.x & ({self._lanes} - 1))"
+
+    @property
+    def _owns_row(self) -> str:
+        return "lane == 0"
+
+    @property
+    def _row_bits(self) -> str:
+        """The logarithm of the threads that go to one row."""
+        return self._lane_bits
+
     def _rows_in_order(self) -> list[str]:
         """A warp takes each. Whatever its row waits for belongs to a warp that is running, so none waits for ever."""
-        row = [*self.row_loads, *self.row_products, "if lane == 0:", *indent(self.row_updates), f"i = {self._next_row}"]
-        lines = [f"lane = uint32(cuda.threadIdx.x & ({self._lanes} - 1))", f"i = {self._next_row}"]
-        return [*lines, f"while i < {self._all_rows}:", *indent(row)]
+        row = [*self.row_loads, *self.row_products, f"if {self._owns_row}:", *indent(self.row_updates)]
+        next_row = f"i = {self._next_row}"
+        return [self._own_lane, next_row, f"while i < {self._all_rows}:", *indent([*row, next_row])]
 
     def gathered(self, vector: str, column: str) -> str:
-        return f"settled({vector}, {column})" if self.stage.is_in_order else super().gathered(vector, column)
+        if self.stage.is_in_order:
+            return f"settled({vector}, {self.place(vector, column)})"
+        return super().gathered(vector, column)
 
     def store_row(self, vector: str, value: str) -> str:
-        return f"settle({vector}, i, {value})" if self.stage.is_in_order else super().store_row(vector, value)
+        if self.stage.is_in_order:
+            return f"settle({vector}, {self.place(vector, 'i')}, {value})"
+        return super().store_row(vector, value)
 
     def _row_loop(self) -> list[str]:
         if self.stage.is_in_order:
             return self._rows_in_order()
         (first, stride), last, work = self._first_and_stride(), self.last_row, [*self.row_loads, *self.row_products]
         lines = [f"stride = uint32({stride})"]
-        if self.lanes == 1:
+        if self._row_bits == "0":
             lines += [f"i = uint32({first} + cuda.threadIdx.x)", f"while i < {last}:"]
             return [*lines, *indent([*work, *self.row_updates, "i = uint32(i + stride)"])]
-        lines += [f"lane = uint32(cuda.threadIdx.x & ({self._lanes} - 1))", f"base = uint32({first})"]
+        lines += [self._own_lane, f"base = uint32({first})"]
         before, after = (work, []) if self.loads_early else (self.row_products, self.row_loads)
         loop = [
-            f"row = uint32(base + (cuda.threadIdx.x >> {self._lane_bits}))",
+            f"row = uint32(base + (cuda.threadIdx.x >> {self._row_bits}))",
             f"i = uint32(min(row, {last} - 1))  # threads past the end repeat the last row: a shuffle needs them all",
             *before,
-            f"if lane == 0 and row < {last}:",
+            f"if {self._owns_row} and row < {last}:",
             *indent([*after, *self.row_updates]),
             "base = uint32(base + stride)",
         ]
@@ -117,6 +134,7 @@ class RowsWriter(StageWriter):
 
 class CudaWriter(RowsWriter):
     grid, block_index = "cuda.gridDim.x", "cuda.blockIdx.x"
+    library = LIBRARY
 
     def __init__(self, plan: Plan, stage: Stage, shape: Shape) -> None:
         self.shape = shape
@@ -127,7 +145,7 @@ class CudaWriter(RowsWriter):
 
     def kernel_source(self) -> KernelSource:
         signature = tuple(Pointer(p.dtype) if p.is_pointer else p.dtype for p in self.parameters)
-        return KernelSource(self.stage.function_name, self.source(), signature, LIBRARY, (self.shape.block, 1))
+        return KernelSource(self.stage.function_name, self.source(), signature, self.library, (self.shape.block, 1))
 
     def source(self) -> str:
         return self.module(self._parameter_names, self._body())
@@ -165,11 +183,12 @@ class CudaWriter(RowsWriter):
         join = f"if not sum_blocks(sums, {len(self.accumulators)}, scratch, {self.shape.warps}, partials, ticket):"
         return [*self._gather_sums(), join, "    return", *self._in_last_block, *self._in_one_thread()]
 
-    def _gather_sums(self) -> list[str]:
+    def _gather_sums(self, scratch: int | None = None) -> list[str]:
+        """By default, the scratch has room for every sum of every warp."""
         count = len(self.accumulators)
         return [
             f"sums = cuda.local.array({max(count, 1)}, float64)",
-            f"scratch = cuda.shared.array({count * self.shape.warps + 1}, float64)",
+            f"scratch = cuda.shared.array({(scratch or count * self.shape.warps) + 1}, float64)",
             *(f"sums[{k}] = {total}" for k, total in enumerate(self.accumulators)),
         ]
 
