@@ -1,6 +1,6 @@
 """What whole_solve.py measures. A section is a function from a `Bench` to its tables."""
 
-from sections import drift, large, long_rows, memory, multigrid, multigrid_on_cpu, real, small, startup
+from sections import drift, large, long_rows, many, memory, multigrid, multigrid_on_cpu, real, small, startup
 
 SECTIONS = {
     "families": large.whole_solves,
@@ -17,5 +17,7 @@ SECTIONS = {
     "startup": startup.first_solves,
     "drift": drift.drifting_pattern,
     "long-rows": long_rows.by_mode,
+    "many": many.beside_one,
+    "routes": many.routes,
     "memory": memory.peaks,
 }

@@ -21,6 +21,7 @@ class H100:
     """A class, because a device is part of the key under which a plan keeps its source."""
 
     largest_block, warp_size, multiprocessors, resident_threads, shared_bytes = 1024, 32, 132, 132 * 2048, 227 << 10
+    total_memory = 80 << 30
 
 
 def stage_source(plan, stage, bindings):

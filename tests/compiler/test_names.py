@@ -11,6 +11,8 @@ from itersolve.backends.cpu import compiler
 from itersolve.backends.cpu.writer import CpuWriter
 from itersolve.backends.cuda import library
 from itersolve.backends.cuda.batch import BlockWriter
+from itersolve.backends.cuda.group import library as group_library
+from itersolve.backends.cuda.group.writer import GroupWriter
 from itersolve.backends.cuda.persistent import library as persistent_library
 from itersolve.backends.cuda.persistent.writer import PersistentWriter
 from itersolve.backends.cuda.shape import Shape
@@ -82,7 +84,11 @@ def test_no_author_gets_a_name_of_the_cpus_namespace():
     assert available_to_authors(compiler._functions()) == []
 
 
-@pytest.mark.parametrize("functions", [library.LIBRARY, persistent_library.LIBRARY], ids=["stages", "persistent"])
+@pytest.mark.parametrize(
+    "functions",
+    [library.LIBRARY, persistent_library.LIBRARY, group_library.LIBRARY],
+    ids=["stages", "persistent", "group"],
+)
 def test_no_author_gets_a_name_of_a_gpus_namespace(simulated, functions):
     assert available_to_authors(functions.build(simulated.simulator)) == []
 
@@ -111,6 +117,7 @@ def test_no_author_gets_a_name_of_any_frame(monkeypatch):
             writers = [CpuWriter(plan, stage), BlockWriter(plan, stage, Shape(64, 2, 1))]
             for lanes in (1, 4) if stage.products else (1,):
                 writers += [CudaWriter(plan, stage, Shape(64, 2, lanes)), PersistentWriter(plan, stage, lanes, 32)]
+            writers.append(GroupWriter(plan, stage, Shape(64, 2, 2), 4))
             if stage.matrices:  # with each block's own number of lanes
                 writers.append(PersistentWriter(plan, stage, None, 32))
             for writer in writers:

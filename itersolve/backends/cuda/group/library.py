@@ -71,7 +71,7 @@ def _build(target: Any) -> dict[str, Any]:
             total = zero
             for base in range(cuda.blockIdx.x * rows, n, cuda.gridDim.x * rows):
                 for offset in range(rows):
-                    i = min(base + offset, np.int64(n) - 1)
+                    i = min(base + offset, n - 1)
                     term = (zero + basis[(k * np.int64(n) + i) * width]).conjugate() * vector[i * width]
                     total += select(base + offset < n, term, zero)
             partials[(k * cuda.gridDim.x + cuda.blockIdx.x) * width + cuda.threadIdx.x % width] = total
