@@ -92,7 +92,7 @@ class RowsWriter(StageWriter):
             f"i = uint32(min(row, {last} - 1))  # threads past the end repeat the last row: a shuffle needs them all",
             *before,
             f"if {self._owns_row} and row < {last}:",
-            *indent([*after, *self.row_updates]),
+            *indent([*after, *self.row_updates] or ["pass"]),
             "base = uint32(base + stride)",
         ]
         return [*lines, f"while base < {last}:", *indent(loop)]
