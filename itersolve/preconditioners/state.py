@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,10 +38,19 @@ class PreconditionerState:
     _spaces: dict[int, Space]
     _parts: list[_Part]
     _old_parts: list[_Part]
+    _reuse: Callable[[SetUpPreconditioner], SetUpPreconditioner] | None
     _is_finished: bool
 
-    def __init__(self, A: LinearOperator, dtype: DType, needs_definite: bool, old: PreconditionerState | None) -> None:
-        vars(self).update(A=A.stored(dtype), _operator=A, _dtype=dtype, _needs_definite=needs_definite)
+    def __init__(
+        self,
+        A: LinearOperator,
+        dtype: DType,
+        needs_definite: bool,
+        old: PreconditionerState | None,
+        reuse: Callable[[SetUpPreconditioner], SetUpPreconditioner] | None = None,
+    ) -> None:
+        """The parts of the old one that are for its `A` are refreshed, or else given to `reuse`."""
+        vars(self).update(A=A.stored(dtype), _operator=A, _dtype=dtype, _needs_definite=needs_definite, _reuse=reuse)
         vars(self).update(
             _spaces={A.rows: A.space}, _parts=[], _old_parts=old._parts if old else [], _is_finished=False
         )
@@ -71,6 +81,9 @@ class PreconditionerState:
         if matrix is not None:
             raw = raw_matrix(matrix, "the matrix of s.preconditioner()")
             A = linear_operator(raw, "B", self._space(raw.shape[0]), A.queue)
+        if old is not None and self._reuse is not None:
+            self._parts.append(old._replace(ready=self._reuse(old.ready)))
+            return self._parts[-1].ready
         used = placed = checked._placed_beside(A) if old is None else old.placed
         # Only where that changes no sign, since the author's arithmetic may allow for it.
         if self._needs_definite and A.has_positive_diagonal and not isinstance(definite := placed._as_definite(A), str):
@@ -92,7 +105,7 @@ class PreconditionerState:
         """Takes copies of the vectors, since the CPU would see later changes to them and a GPU would not."""
         own = vars(self)
         own |= {name: value.copy() for name, value in own.items() if isinstance(value, np.ndarray) and value.ndim <= 1}
-        own |= {"_is_finished": True, "_old_parts": []}
+        own |= {"_is_finished": True, "_old_parts": [], "_reuse": None}
 
     def _same_as_before(self, M: object) -> _Part | None:
         if len(self._parts) >= len(self._old_parts):

@@ -13,6 +13,7 @@ from itersolve.compiler.traced import Traced
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.preconditioners.adjoints import Adjoints
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
+from itersolve.preconditioners.reversal import Reversal
 from itersolve.preconditioners.state import PreconditionerState
 from itersolve.support.checks import check_flag
 from itersolve.support.dtypes import DType
@@ -68,8 +69,14 @@ class _Applied(SetUpPreconditioner):
     is_users_code = True
 
     def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
+        """One that is not linear has none, and is set up again for `Aᴴ`."""
         own = self.state
-        state = PreconditionerState(adjoints.operator(own._operator), own._dtype, own._needs_definite, None)
+        reversal = Reversal(lambda state, r: replace(self, state=state) @ r, own)
+        if reversal.is_linear:
+            reversal.transpose_factors(adjoints)
+            return _Reversed(self.given, own, self.description, self.may_be_stale, reversal)
+        A = adjoints.operator(own._operator)
+        state = PreconditionerState(A, own._dtype, own._needs_definite, own, reuse=adjoints.preconditioner)
         return UsersPreconditioner(self.given)._applied(state)
 
     @property
@@ -107,3 +114,14 @@ class _Applied(SetUpPreconditioner):
         if not isinstance(result, np.ndarray) or result.shape != np.shape(vector):
             raise TypeError(f"{self._function} must return a vector of length {np.size(vector)}, like r")
         return result
+
+
+@dataclass(eq=False)
+class _Reversed(_Applied):
+    """The adjoint of an `apply`. It meets NumPy's vectors only in a Hermitian system, where it is that `apply`."""
+
+    reversal: Untraced[Reversal | None] = None
+
+    def _traced(self, vector: Traced) -> Value:
+        assert self.reversal is not None
+        return self.reversal(vector)

@@ -17,28 +17,27 @@ from itersolve.operators.given import as_given_operator, is_opaque, rows_of, sha
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.names import checked_preconditioner
 from itersolve.result import BatchResult, Result
-from itersolve.solving import transposed
 from itersolve.solving.advice import (
     warn_for_spsolve,
     warn_of_doubt,
-    warn_of_doubts,
     warn_of_failure,
-    warn_of_failures,
     what_was_tried,
 )
-from itersolve.solving.batch import Batch
 from itersolve.solving.candidates import checked_method
 from itersolve.solving.changes import Changes
 from itersolve.solving.embedded.embedder import Embedder
 from itersolve.solving.embedded.operands import Operands
 from itersolve.solving.embedded.recording import Recording, device_operands, refuse_during_capture, stream_to_record_on
 from itersolve.solving.fallback_chain import FallbackChain
+from itersolve.solving.inverse import inverse_operator, is_cupys
 from itersolve.solving.ladder import Ladder
+from itersolve.solving.many import solve_batch
 from itersolve.solving.progress import with_progress_bar
 from itersolve.solving.request import Progress, Request, checked_limits, default_limits
 from itersolve.solving.results import result_of
 from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.target import choose_target, cpu_answers_sooner, where_the_data_is
+from itersolve.solving.transposed import Trans
 from itersolve.solving.vectors import Vectors, as_given
 from itersolve.sparse.inputs import checked_vector
 from itersolve.support.checks import check_flag, check_name
@@ -84,6 +83,7 @@ class Solver:
             handle = stream_handle(stream)
             hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
             given = as_given_operator(A, "A")
+            self._has_cupys_data = is_cupys(given)
             vectors = [checked_vector(b, "b", shape_of_x(given)) for b in _expecting]
             vectors += [] if x0 is None else [checked_vector(x0, "x0", shape_of_x(given))]
             known_null = None if nullspace is None else Nullspace(nullspace, rows_of(given))
@@ -180,32 +180,23 @@ class Solver:
     ) -> BatchResult:
         """Solves for each `B[k]`, with the matrix's values taken from `values[k]` if those are given."""
         limits = checked_limits(rtol, atol, maxiter)
-        warn, trans = self._warn if warn is None else check_flag("warn", warn), transposed.checked_trans(trans)
+        warn, system = self._warn if warn is None else check_flag("warn", warn), Trans.checked(trans)
         self._refuse_during_capture("solve_many()", stream, B)
 
         def solve_all(cancellation: Cancellation) -> BatchResult:
             request = self._request(B, x0, limits, None, stream, batch=True)
-            chain, ladder, changes = self._chain, self._ladder, self._changes
-            checked = None if values is None else changes.checked_values(chain.A, values, systems=request.b.shape[0])
-            if trans != "N":
-                ladder, changes = transposed.AdjointLadder(ladder), transposed.AdjointChanges(changes)
-            if conjugates := transposed.needs_conjugates(trans, chain.A):
-                request = transposed.with_conjugates(request, chain.A.queue)
-            with closing(Batch(ladder, changes, request, checked, cancellation)) as batch:
-                result, context = batch.solve(), transposed.warning_context(trans)
-                if conjugates:
-                    transposed.conjugate_solution(request, chain.A.queue)
-                result = replace(result, x=as_given(request.x, B))
-                if self._is_for_spsolve:
-                    warn_for_spsolve(result.status, result.residual, batch.first_residuals, request.precision.returned)
-                elif warn:
-                    if not result.converged.all():
-                        warn_of_failures(result, batch.first_residuals, batch.tried_on, context)
-                    warn_of_doubts(result, batch.accuracy, chain, context)
-            return result
+            ladder, changes, A = self._ladder, self._changes, self._chain.A
+            checked = None if values is None else changes.checked_values(A, values, systems=request.b.shape[0])
+            solve = partial(solve_batch, trans=system, like=B, warns=warn, is_for_spsolve=self._is_for_spsolve)
+            return solve(ladder, changes, request, checked, cancellation)
 
         with relaying_interrupts():
             return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
+
+    def as_linear_operator(self) -> Any:
+        """`A⁻¹` as SciPy's `LinearOperator`, or as CuPy's if `A` is CuPy's. A solve that fails there always warns."""
+        A, dtype = self._calls.call(lambda: (self._chain.A, self._chain.precision([], like=None).working))
+        return inverse_operator(self, A.shape, dtype, self._has_cupys_data)
 
     def record(self, b: Any, *, out: Any, x0: Any = None, values: Any = None, stream: Any = None) -> Recording:
         """Adds a solve to the capture that is under way on the stream, which by default is the current one.
@@ -327,26 +318,21 @@ class Solver:
         stream: Any = None,
         **hooks: Any,
     ) -> Start[Result]:
-        warn = self._warn if warn is None else check_flag("warn", warn)
+        warn, system = self._warn if warn is None else check_flag("warn", warn), Trans.checked(trans)
         self._refuse_during_capture("solve()", stream, b)
-        if (trans := transposed.checked_trans(trans)) != "N":
-            hooks["is_adjoint"] = True
 
         def start(cancellation: Cancellation) -> Callable[[], Result]:
             started = time.perf_counter()
-            guess = self._x0 if x0 is None and trans == "N" else x0
+            guess = self._x0 if x0 is None and not system.is_transposed else x0
             request, chain = self._request(b, guess, limits, out, stream), self._chain
-            request = replace(request, **hooks) if hooks else request
-            if conjugates := transposed.needs_conjugates(trans, chain.A):
-                request = transposed.with_conjugates(request, chain.A.queue)
+            request = system.restated(replace(request, **hooks) if hooks else request, chain.A)
             earlier_set_up = chain.clock.total
             note_write(out)
             finish = self._ladder.start(request, cancellation)
 
             def complete() -> Result:
                 course = with_progress_bar(finish, lambda: self._chain.latest) if self._progress else finish()
-                if conjugates:
-                    transposed.conjugate_solution(request, chain.A.queue)
+                system.finish(request, chain.A)
                 timings, last = chain.clock.take(), course.outcomes[-1]
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 x = as_given(request.x, b) if out is None else out
@@ -357,9 +343,9 @@ class Solver:
                     warn_for_spsolve([result.status], result.residual, first_residual, request.precision.returned)
                 elif warn and not result.converged:
                     tried = what_was_tried(chain, course.candidates, request.precision, course.left_out)
-                    warn_of_failure(result, first_residual, last.tolerance, tried, transposed.warning_context(trans))
+                    warn_of_failure(result, first_residual, last.tolerance, tried, system.context)
                 elif warn:
-                    warn_of_doubt(last.accuracy, chain, transposed.warning_context(trans))
+                    warn_of_doubt(last.accuracy, chain, system.context)
                 return result
 
             return complete

@@ -1,0 +1,45 @@
+"""One call of `solve_many`: the batch, on `A` or on its adjoint, and the warnings after it."""
+
+from contextlib import closing
+from dataclasses import replace
+
+from itersolve.gpu.arrays import Vector
+from itersolve.result import BatchResult
+from itersolve.solving.adjoint_batches import AdjointChanges, AdjointLadder
+from itersolve.solving.advice import warn_for_spsolve, warn_of_doubts, warn_of_failures
+from itersolve.solving.batch import Batch
+from itersolve.solving.changes import Changes
+from itersolve.solving.ladder import Ladder
+from itersolve.solving.request import Request
+from itersolve.solving.transposed import Trans
+from itersolve.solving.vectors import as_given
+from itersolve.support.handles import Cancellation
+
+
+def solve_batch(
+    ladder: Ladder,
+    changes: Changes,
+    request: Request,
+    values: Vector | None,
+    cancellation: Cancellation,
+    *,
+    trans: Trans,
+    like: object,
+    warns: bool,
+    is_for_spsolve: bool,
+) -> BatchResult:
+    """`x` goes to the library of `like`."""
+    chain = ladder.running
+    if trans.is_transposed:
+        ladder, changes = AdjointLadder(ladder), AdjointChanges(changes)
+    with closing(Batch(ladder, changes, trans.restated(request, chain.A), values, cancellation)) as batch:
+        result = batch.solve()
+        trans.finish(request, chain.A)
+        result = replace(result, x=as_given(request.x, like))
+        if is_for_spsolve:
+            warn_for_spsolve(result.status, result.residual, batch.first_residuals, request.precision.returned)
+        elif warns:
+            if not result.converged.all():
+                warn_of_failures(result, batch.first_residuals, batch.tried_on, trans.context)
+            warn_of_doubts(result, batch.accuracy, chain, trans.context)
+    return result
