@@ -1,8 +1,9 @@
-"""A solver as a batch of transposed solves sees it. These views own nothing, and last for one call."""
+"""A solver as a batch of transposed solves sees it.
+
+These views own nothing, and last for one call. Their requests must have `is_adjoint`.
+"""
 
 from __future__ import annotations
-
-from collections.abc import Callable
 
 from itersolve.gpu.arrays import Vector
 from itersolve.operators.adjoint import AdjointMatrix, adjoint_operator
@@ -12,7 +13,7 @@ from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.ladder import Course, Ladder
 from itersolve.solving.request import Precision, Request, SolveOutcome
-from itersolve.support.handles import Cancellation
+from itersolve.solving.runs import Runs
 
 
 class AdjointChain(FallbackChain):
@@ -25,10 +26,8 @@ class AdjointChain(FallbackChain):
         self.latest = self._forward.compiled_for_adjoint(number, precision, weighs)
         return self.latest
 
-    def start(
-        self, request: Request, cancellation: Cancellation, number: int = 0, may_rebuild: bool = False
-    ) -> Callable[[], list[SolveOutcome]]:
-        return self._forward.start(request, cancellation, number, may_rebuild)
+    def runs(self, request: Request, number: int = 0, may_rebuild: bool = False) -> Runs[list[SolveOutcome]]:
+        return self._forward.runs(request, number, may_rebuild)
 
 
 class AdjointLadder(Ladder):
@@ -49,10 +48,8 @@ class AdjointLadder(Ladder):
     def for_operator(self, A: LinearOperator) -> Ladder:
         return AdjointLadder(self._forward.for_operator(adjoint_operator(A)))
 
-    def start(
-        self, request: Request, cancellation: Cancellation, is_in_batch: bool = False, number: int = 0
-    ) -> Callable[[], Course]:
-        return self._forward.start(request, cancellation, is_in_batch, number)
+    def runs(self, request: Request, is_in_batch: bool = False, number: int = 0) -> Runs[Course]:
+        return self._forward.runs(request, is_in_batch, number)
 
     def replace_operator(self, A: LinearOperator, policy: str) -> None:
         self._forward.replace_operator(adjoint_operator(A), policy)

@@ -77,8 +77,7 @@ class FallbackChain:
         return self.latest
 
     def compiled_for_adjoint(self, number: int, precision: Precision, weighs: bool = False) -> CompiledSolve:
-        forward = self.compiled(number, precision, weighs)
-        self.latest = self._adjoints.beside(forward, (number, forward.candidate.is_weighted))
+        self.latest = self._adjoints.beside(self.compiled(number, precision, weighs), number)
         return self.latest
 
     def _set_up_already(self, candidate: Candidate, precision: Precision) -> SetUpPreconditioner | None:
@@ -158,6 +157,7 @@ class FallbackChain:
             self._compiled.popitem()[1].engine.close()
 
     def _close_all_but(self, first: CompiledSolve) -> None:
+        self._adjoints.close_all_but(first)
         for compiled in self._compiled.values():
             if compiled is not first:
                 compiled.engine.close()
