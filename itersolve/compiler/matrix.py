@@ -110,6 +110,11 @@ class Matrix(Component, ABC):
         return None
 
     @property
+    def dense(self) -> Array | None:
+        """All its entries, by rows, for a back end that has a faster way through those."""
+        return None
+
+    @property
     def structure(self) -> object:
         """With its sizes, this decides `row_lengths`, `parts` and `entries_before`. It is quick to compare."""
         return None

@@ -63,7 +63,14 @@ def why_not_round_a_while_node(mode: str) -> str | None:
     return None if mode == "plain" else why_no_while_nodes()
 
 
-def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None, seconds_each: float = 0.0) -> Mode:
+def build_mode(
+    mode: str,
+    schedule: Schedule,
+    stream: Stream,
+    unroll: int | None,
+    seconds_each: float = 0.0,
+    is_short_lived: bool = False,
+) -> Mode:
     """The mode may be "auto". `seconds_each` is an estimate for an iteration, if there is one."""
     is_automatic, mode = mode == "auto" and unroll is None, resolve_mode(stream.device, mode)
     kernels = sum(step.kernels for step in schedule.phases[schedule.body])
@@ -80,6 +87,6 @@ def build_mode(mode: str, schedule: Schedule, stream: Stream, unroll: int | None
     build = partial(
         Stepwise if is_stepwise else GPU_MODES[mode], schedule, stream, growing if unroll is None else (unroll,)
     )
-    if is_automatic and seconds_each and (is_heavy or kernels > _MANY_KERNELS):
+    if is_automatic and seconds_each and (is_heavy or is_short_lived or kernels > _MANY_KERNELS):
         return HeadStart(schedule, stream, growing, max(growing[-1], _FEWEST_BY_HAND), build)
     return build()

@@ -63,7 +63,7 @@ class Batch:
     def solve(self) -> BatchResult:
         request, queue = self._request, self._chain.A.queue
         queue.follow([v for v in (request.b, request.x0, request.x, self._values) if v is not None], request.stream)
-        if isinstance(queue, GpuQueue) and self._count > 1:
+        if isinstance(queue, GpuQueue) and self._count > 1 and 0 < self._chain.A.rows <= MOST_ROWS:
             for chain, systems in self._alike():
                 self._solve_in_blocks(chain, systems, queue)
         share_a_matrix = self._values is None
@@ -99,7 +99,7 @@ class Batch:
         chain, every = self._chain, np.arange(self._count)
         if self._values is None:
             yield chain, every
-        elif chain.candidates_take_any_values and 0 < chain.A.rows <= MOST_ROWS:
+        elif chain.candidates_take_any_values:
             A = self._changes.with_values(chain.A, self._values, self._count)
             if chain.method is not None and chain.nullspace is None:
                 yield chain.for_operator(A), every

@@ -90,6 +90,7 @@ def scattered(n):
 KINDS = {
     "cg": (scattered, "cg", "jacobi"),
     "dense": (lambda n: line(n, 90.0).toarray() + 1, "bicgstab", None),
+    "dense, two copies": (lambda n: line(n, 9.0 * n).toarray() + 1j, "jacobi", None),
     "diagonals": (lambda n: line(n, 9.0), "pipelined_cg", "jacobi"),
     "two copies": (scattered, "jacobi", None),
     "basis": (scattered, GMRES(2), None),
@@ -102,14 +103,15 @@ KINDS = {
 def test_each_kind_of_stage_gives_a_system_the_same_bits_in_any_place(wide_warp, in_groups_of, to_device, kind):
     make, method, M = KINDS[kind]
     n, count, rtol = (3001, 21, 1e-9) if wide_warp else (5, 3, 0.02)
-    A, B = make(n), right_hand_sides(count, n)
+    A = make(n)
+    B = right_hand_sides(count, n, A.dtype)
     guesses = np.zeros_like(B)
     guesses[1] = 0.9 * B[1] / A.diagonal()  # so that it ends a step before the others
-    for width in (2, 16) if wide_warp else (4,):
+    for width in (2, 16) if wide_warp else (8,) if kind == "dense" else (4,):
         in_groups_of(width)
         with itersolve.Solver(A, method=method, M=M, rtol=rtol, device="cuda", mode="plain") as solver:
             result = in_a_group(solver, B, x0=guesses)
-            backwards = in_a_group(solver, to_device(B[::-1]), x0=guesses[::-1])
+            backwards = in_a_group(solver, to_device(B[::-1].copy()), x0=guesses[::-1])
         assert result.converged.all()
         check_each(result, [A] * count, B, rtol)
         np.testing.assert_array_equal(backwards.x.copy_to_host()[::-1], result.x)
@@ -213,7 +215,7 @@ def test_closing_cancels_a_group(where, in_groups_of):
     [
         (lambda: line(200, 3.0), 500, True, 16, 1),
         (lambda: gallery.diagonally_dominant(2048), 16, False, 16, 16),
-        (lambda: gallery.diagonally_dominant(2048), 3, False, 4, 4),
+        (lambda: gallery.diagonally_dominant(4096), 3, False, 4, 4),
         (lambda: gallery.elasticity3d(16), 16, False, 16, 16),
     ],
     ids=["small", "dense", "three", "elasticity"],
@@ -227,11 +229,14 @@ def test_the_route_follows_the_sizes(monkeypatch, make, count, blocks, width, on
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [("cg", "amg", "float32", "sparse"), ("gmres", "lu", "complex128", "sparse")], ids=str)
+@pytest.mark.parametrize(
+    "case",
+    [("cg", "amg", "float32", "sparse"), ("gmres", "lu", "complex128", "sparse"), ("cg", None, "float32", "dense")],
+    ids=str,
+)
 def test_the_kernels_compile(cubin, monkeypatch, case):
     plan, bindings = plan_of(monkeypatch, *case)
     for stage in [*plan.sections["step"], next(stage for stage in plan.sections["check"] if stage.products)]:
-        source = GroupWriter(
-            plan, stage, shape_of(stage, lanes_of(stage, bindings, H100, 16), H100), 16
-        ).kernel_source()
-        assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")
+        writer = GroupWriter(plan, stage, shape_of(stage, lanes_of(stage, bindings, H100, 16), H100), 16)
+        for source in (writer.kernel_source(), *(dense.kernel_source for dense in writer.dense_products)):
+            assert cubin(kernel_code(source, (9, 0))).startswith(b"\x7fELF")

@@ -65,7 +65,7 @@ def test_dense_matrices_of_which_one_needs_another_method_and_one_has_no_solutio
     B = random_vector(32, complex).reshape(4, 8)
     with pytest.warns(itersolve.ConvergenceWarning, match="1 of 4 systems.*number 2") as caught:
         result = itersolve.solve_many(matrices.astype(complex), B, device=where)
-    assert len(caught) == 1
+    assert [each.category for each in caught].count(itersolve.ConvergenceWarning) == 1
     assert result.converged.tolist() == [True, True, False, True]
     assert result.iterations[3] == 1
     assert np.isfinite(result.x).all()

@@ -142,9 +142,9 @@ class BatchKernel(Emitted):
 def batch_kernel(
     plan: Plan, bindings: Bindings, gpu: Device, settle: tuple[str, ...], outcome: tuple[str, ...]
 ) -> BatchKernel | None:
-    """None if the systems must be solved one after another."""
+    """For systems of 1 to `MOST_ROWS` rows. None if a block cannot run the plan."""
     rows = bindings.length(plan.vectors["b"].space)
-    if not 0 < rows <= MOST_ROWS or len(plan.stages) > _MOST_STAGES or plan.has_opaque_stages:
+    if len(plan.stages) > _MOST_STAGES or plan.has_opaque_stages:
         return None
     if any(stage.bases or stage.is_in_order for stage in plan.stages):
         return None

@@ -47,6 +47,7 @@ class StagedEngine(CudaEngine):
         self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: GpuQueue, mode: str, unroll: int | None
     ) -> None:
         self._asked_for, self._lanes = (mode, unroll), _lanes(plan, bindings, queue.gpu, self.width)
+        self._words: dict[Source, int] = {}  # what is passed for each parameter
         shapes = {stage: shape_of(stage, lanes, queue.gpu) for stage, lanes in self._lanes.items()}
         emitted = plan.derived(
             ("staged", self.width, *shapes.values()),
@@ -87,11 +88,17 @@ class StagedEngine(CudaEngine):
         grid, block = (self._grids[writer], 1, 1), (writer.shape.block, 1, 1)
         return Launch(writer.stage.name, self._kernels[writer], grid, block, arguments)
 
+    def _launches_of(self, stage: Stage) -> list[Launch]:
+        return [self._launches[stage]] if stage in self._launches else []
+
     def _build_mode(self, schedule: Schedule) -> Mode:
-        self._words = self._addresses | {size: size_of(size, self.bindings) for size in self.emitted.sizes}
+        self._words |= self._addresses | {size: size_of(size, self.bindings) for size in self.emitted.sizes}
         self._launches = launches = {writer.stage: self._launch(writer) for writer in self._kernels}
         sections = {self.plan.phase(name): stages for name, stages in self.plan.sections.items()}
-        phases = {phase: tuple(launches[s] for s in stages if s in launches) for phase, stages in sections.items()}
+        phases = {
+            phase: tuple(launch for stage in stages for launch in self._launches_of(stage))
+            for phase, stages in sections.items()
+        }
         schedule = replace(schedule, phases=phases)
         if self.plan.has_opaque_stages:
             steps = {
@@ -102,7 +109,7 @@ class StagedEngine(CudaEngine):
         large = [stage for stage in sections[schedule.body] if not stage.is_coarse]
         bytes_each = sum(stage.bytes_moved(self.bindings, self.width) for stage in large)
         mode, unroll = self._asked_for
-        return build_mode(mode, schedule, self.stream, unroll, bytes_each / _BYTES_PER_SECOND)
+        return build_mode(mode, schedule, self.stream, unroll, bytes_each / _BYTES_PER_SECOND, self.width > 1)
 
     def _profiling(self, stopwatch: Stopwatch) -> Mode:
         if self.plan.has_opaque_stages:

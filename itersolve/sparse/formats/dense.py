@@ -35,6 +35,10 @@ class DenseMatrix(StoredMatrix):
     def row_lengths(self) -> tuple[float, int]:
         return self.shape[1], self.shape[1]
 
+    @property
+    def dense(self) -> Array:
+        return self.values
+
     def write_row(self, row: RowWriter) -> None:
         values, width = row.array("values", self.values), row.size("width", self.width)
         row.add_entries("0", width, f"{values}[int64(i) * {width} + {{k}}]", "{k}")

@@ -2,17 +2,21 @@
 
 from contextlib import ExitStack
 
+from itersolve.backends.cuda.group.dense import MOST_SLICES, DenseProduct
 from itersolve.backends.cuda.group.writer import GroupWriter
 from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.cuda.shape import Shape
 from itersolve.backends.cuda.staged import StagedEngine
 from itersolve.backends.cuda.writer import CudaWriter
+from itersolve.backends.engine import size_of
 from itersolve.backends.group import Group, members_of
 from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.plan import Plan, Stage
-from itersolve.compiler.stage_writer import Copy
+from itersolve.compiler.stage_writer import Copy, Source
 from itersolve.compiler.state import LaunchOrder
 from itersolve.gpu.arrays import DeviceArray, Vector
+from itersolve.gpu.kernels import load_kernel, prepare_kernels
+from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.signatures import View
 from itersolve.gpu.transfer import compact_view, copy_view, read_into
@@ -38,6 +42,32 @@ class CudaGroup(StagedEngine, Group):
 
     def _writer(self, plan: Plan, stage: Stage, shape: Shape) -> CudaWriter:
         return GroupWriter(plan, stage, shape, self.width)
+
+    def _load_kernels(self) -> dict[Source, int]:
+        writers = [writer for writer in self.emitted.writers if isinstance(writer, GroupWriter)]
+        self._dense = {writer.stage: writer.dense_products for writer in writers}
+        every = [dense for products in self._dense.values() for dense in products]
+        if every and self._gpu not in self.emitted.loaded:
+            prepare_kernels(self._gpu, [*self.emitted.sources, *(dense.kernel_source for dense in every)])
+        sizes = super()._load_kernels()
+        for dense in every:
+            rows, columns = self.bindings[dense.product.matrix].shape
+            resident = load_kernel(self._gpu, dense.kernel_source).resident_blocks(dense.threads)
+            slices = max(1, min(resident // -(-rows // dense.threads), -(-columns // dense.tile_columns), MOST_SLICES))
+            self._words[dense.slices] = slices
+            nbytes = slices * rows * self.width * dense.parts * dense.product.node.dtype.itemsize
+            sizes[dense.sums] = max(nbytes, sizes.get(dense.sums, 0))
+        return sizes
+
+    def _launches_of(self, stage: Stage) -> list[Launch]:
+        return [*(self._dense_launch(dense, stage) for dense in self._dense[stage]), *super()._launches_of(stage)]
+
+    def _dense_launch(self, dense: DenseProduct, stage: Stage) -> Launch:
+        sources, rows = dense.arguments(stage.phase, self.plan.words), self.bindings.length(stage.space)
+        arguments = [self._words[s] if s in self._words else size_of(s, self.bindings) for s in sources]
+        grid = -(-rows // dense.threads) * self._words[dense.slices], 1, 1
+        kernel = load_kernel(self._gpu, dense.kernel_source)
+        return Launch(f"{stage.name}, dense product", kernel, grid, (dense.threads, 1, 1), arguments)
 
     def write_rows(self, copy: Copy, rows: Vector | None) -> None:
         if rows is None:

@@ -7,6 +7,7 @@ so most of the source is that of a single solve.
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from itersolve.backends.cuda.group.dense import THREADS, DenseProduct
 from itersolve.backends.cuda.group.library import LIBRARY
 from itersolve.backends.cuda.shape import Shape
 from itersolve.backends.cuda.writer import CudaWriter
@@ -28,6 +29,7 @@ class GroupWriter(CudaWriter):
 
     def __init__(self, plan: Plan, stage: Stage, shape: Shape, width: int) -> None:
         self.width, self._system_bits = width, width.bit_length() - 1
+        self.dense_products: list[DenseProduct] = []
         self._shifts: list[str] = []
         self._interleaved: set[str] = set()  # pointers, apart from those that stand for a place
         super().__init__(plan, stage, shape)
@@ -82,6 +84,8 @@ class GroupWriter(CudaWriter):
     def entry_loop(self, product: RowProduct, first: str, end: str, value: str, column: str) -> Iterable[str]:
         if self.stage.is_in_order:  # the entries of a system that is not due would never be settled
             return ["if is_due:", *indent(super().entry_loop(product, first, end, value, column))]
+        if (vector := self._buffer_of(product.vector)) and product.matrix.dense and not self.stage.is_coarse:
+            return self._add_slices(product, vector)
         mates = self._mates(product)
         apart, spread = self.width // len(mates), f"{len(mates)} * {self._lanes}"
         own = f"lane * {len(mates)} + system // {apart}"
@@ -103,6 +107,23 @@ class GroupWriter(CudaWriter):
             f"    k = uint32(k + {BATCH} * {spread})",
             *_trade(mates, apart),
         ]
+
+    def _add_slices(self, product: RowProduct, vector: Place) -> list[str]:
+        number = len(self.dense_products)
+        names = f"sums of dense product {number}", f"slices of dense product {number} in {self.stage.name}"
+        dense = DenseProduct(product, vector, self.width, min(THREADS, self.shape.block), *names)
+        self.dense_products.append(dense)
+        sums, slices = (
+            self.add_parameter("slice_sums", product.node.dtype, dense.sums),
+            self.size("slices", dense.slices),
+        )
+        place = f"((k * int64(n) + i) * {self.width} + system) * {dense.parts}"
+        if product.low is None:
+            add = f"{product.total} += {sums}[{place}]"
+        else:
+            pair = f"{product.total}, {product.low}"
+            add = f"{pair} = add_pairs({pair}, {sums}[{place}], {sums}[{place} + 1])"
+        return [f"for k in range(int64(lane), int64({slices}), {self._lanes}):", f"    {add}"]
 
     def _mates(self, product: RowProduct) -> list[RowProduct]:
         """The product for this thread's system, and for those whose numbers differ from that in the highest bits."""
