@@ -128,6 +128,10 @@ class DeviceArray:
             self.view._replace(shape=(*self.shape, 1), strides=(*self.view.strides, self.dtype.itemsize))
         )
 
+    def repeated(self, count: int) -> DeviceArray:
+        """So many rows, each of which is this vector or column."""
+        return self._seen_as(self.view._replace(shape=(count, self.shape[0]), strides=(0, self.view.strides[0])))
+
     def as_type(self, dtype: np.dtype[Any]) -> DeviceArray:
         """The same bits, as another type of the same size."""
         return self._seen_as(self.view._replace(dtype=dtype))

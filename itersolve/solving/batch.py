@@ -61,8 +61,8 @@ class Batch:
         self._own_ladder: Ladder | None = None
 
     def solve(self) -> BatchResult:
+        """The queue must follow the vectors and the values."""
         request, queue = self._request, self._chain.A.queue
-        queue.follow([v for v in (request.b, request.x0, request.x, self._values) if v is not None], request.stream)
         if isinstance(queue, GpuQueue) and self._count > 1 and 0 < self._chain.A.rows <= MOST_ROWS:
             for chain, systems in self._alike():
                 self._solve_in_blocks(chain, systems, queue)

@@ -1,5 +1,6 @@
-"""One call of `solve_many`: the batch, on `A` or on its adjoint, and the warnings after it."""
+"""One call with several right-hand sides: the batch, on `A` or on its adjoint, and the warnings after it."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
@@ -12,8 +13,8 @@ from itersolve.solving.changes import Changes
 from itersolve.solving.ladder import Ladder
 from itersolve.solving.request import Request
 from itersolve.solving.transposed import Trans
-from itersolve.solving.vectors import as_given
 from itersolve.support.handles import Cancellation
+from itersolve.support.interrupts import relaying_interrupts
 
 
 def solve_batch(
@@ -24,18 +25,21 @@ def solve_batch(
     cancellation: Cancellation,
     *,
     trans: Trans,
-    like: object,
+    answer: Callable[[], object],
     warns: bool,
     is_for_spsolve: bool,
 ) -> BatchResult:
-    """`x` goes to the library of `like`."""
+    """`answer` gives `x` as the caller is to have it."""
     chain = ladder.running
     if trans.is_transposed:
         ladder, changes = AdjointLadder(ladder), AdjointChanges(changes)
-    with closing(Batch(ladder, changes, trans.restated(request, chain.A), values, cancellation)) as batch:
+    with (
+        relaying_interrupts(),
+        closing(Batch(ladder, changes, trans.restated(request, chain.A), values, cancellation)) as batch,
+    ):
         result = batch.solve()
         trans.finish(request, chain.A)
-        result = replace(result, x=as_given(request.x, like))
+        result = replace(result, x=answer())
         if is_for_spsolve:
             warn_for_spsolve(result.status, result.residual, batch.first_residuals, request.precision.returned)
         elif warns:

@@ -6,7 +6,9 @@ import numpy as np
 
 from itersolve.gpu.libraries import check_readable
 from itersolve.operators.function import Operator
+from itersolve.operators.given import as_given_operator, shape_of_x
 from itersolve.result import BatchResult, Result
+from itersolve.solving.columns import check_rows
 from itersolve.solving.solver import Solver
 from itersolve.sparse.inputs import checked_array
 
@@ -36,6 +38,7 @@ def solve(
     Args:
         A: A square SciPy, CuPy or PyTorch sparse matrix, a dense array, an `Operator` or a `LinearOperator`.
         b: A vector on the host or on a GPU. `result.x` comes back in the same library, device and shape.
+            Columns, of shape `(n, k)`, give a `BatchResult`.
         method: "auto", a name such as "cg", or an object from `itersolve.methods`.
         M: "auto", None, a name such as "amg", an object from `itersolve.preconditioners`, or a matrix that
             approximates the inverse of `A`. With a named method, "auto" is None.
@@ -59,7 +62,7 @@ def solve(
 
 
 def solve_many(A: Any, B: Any, *, values: Any = None, x0: Any = None, **options: Any) -> BatchResult:
-    """Solves many systems, each with its own verdict. On a GPU, small ones get a block each.
+    """Solves many systems, each with its own verdict. Their right-hand sides are the rows of `B`.
 
     Args:
         A: One matrix or operator for all, or a dense array of shape `(k, n, n)`.
@@ -78,5 +81,6 @@ def solve_many(A: Any, B: Any, *, values: Any = None, x0: Any = None, **options:
     if values is not None:
         options["_batch_dtype"] = checked_array(values, "values").dtype
     rows = checked_array(B, "B")
-    with Solver(A, **options, _expecting=(B[0],) if len(rows.shape) > 1 and rows.shape[0] else ()) as solver:
+    check_rows(rows, shape_of_x(given := as_given_operator(A, "A")))
+    with Solver(given, **options, _expecting=(B[0],) if rows.shape[0] else ()) as solver:
         return solver.solve_many(B, values=values, x0=x0)

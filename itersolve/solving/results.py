@@ -6,7 +6,10 @@ import numpy as np
 
 from itersolve.result import Attempt, Result, Status
 from itersolve.solving.accuracy import error_estimate
-from itersolve.solving.request import SolveOutcome
+from itersolve.solving.advice import warn_of_doubt, warn_of_failure, what_was_tried
+from itersolve.solving.fallback_chain import FallbackChain
+from itersolve.solving.ladder import Course
+from itersolve.solving.request import Precision, SolveOutcome
 
 
 def result_of(outcomes: list[SolveOutcome], x: object, device: str, mode: str, timings: dict[str, float]) -> Result:
@@ -38,3 +41,12 @@ def result_of(outcomes: list[SolveOutcome], x: object, device: str, mode: str, t
 
 def _names(outcome: SolveOutcome) -> tuple[str, str | None]:
     return outcome.candidate.method._name, outcome.candidate.preconditioner_name
+
+
+def warn_if_needed(result: Result, course: Course, chain: FallbackChain, precision: Precision, context: str) -> None:
+    first, last = course.outcomes[0], course.outcomes[-1]
+    if result.converged:
+        warn_of_doubt(last.accuracy, chain, context)
+    else:
+        tried = what_was_tried(chain, course.candidates, precision, course.left_out)
+        warn_of_failure(result, first.first_residual, last.tolerance, tried, context)

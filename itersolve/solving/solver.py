@@ -17,14 +17,10 @@ from itersolve.operators.given import as_given_operator, is_opaque, rows_of, sha
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.names import checked_preconditioner
 from itersolve.result import BatchResult, Result
-from itersolve.solving.advice import (
-    warn_for_spsolve,
-    warn_of_doubt,
-    warn_of_failure,
-    what_was_tried,
-)
+from itersolve.solving.advice import warn_for_spsolve
 from itersolve.solving.candidates import checked_method
 from itersolve.solving.changes import Changes
+from itersolve.solving.columns import has_columns, transposed
 from itersolve.solving.embedded.embedder import Embedder
 from itersolve.solving.embedded.operands import Operands
 from itersolve.solving.embedded.recording import Recording, device_operands, refuse_during_capture, stream_to_record_on
@@ -34,11 +30,11 @@ from itersolve.solving.ladder import Ladder
 from itersolve.solving.many import solve_batch
 from itersolve.solving.progress import with_progress_bar
 from itersolve.solving.request import Progress, Request, checked_limits, default_limits
-from itersolve.solving.results import result_of
+from itersolve.solving.results import result_of, warn_if_needed
 from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.target import choose_target, cpu_answers_sooner, where_the_data_is
 from itersolve.solving.transposed import Trans
-from itersolve.solving.vectors import Vectors, as_given
+from itersolve.solving.vectors import Vectors, Views, as_given, checked_rows, columns_as_rows, expected_vectors
 from itersolve.sparse.inputs import checked_vector
 from itersolve.support.checks import check_flag, check_name
 from itersolve.support.compilations import get_ready_if_cache_is_empty
@@ -83,9 +79,8 @@ class Solver:
             handle = stream_handle(stream)
             hermitian = None if hermitian is None else check_flag("hermitian", hermitian)
             given = as_given_operator(A, "A")
-            self._has_cupys_data = is_cupys(given)
-            vectors = [checked_vector(b, "b", shape_of_x(given)) for b in _expecting]
-            vectors += [] if x0 is None else [checked_vector(x0, "x0", shape_of_x(given))]
+            self._has_cupys_data, self._shape = is_cupys(given), shape_of_x(given)
+            vectors, solves = expected_vectors(_expecting, x0, self._shape)
             known_null = None if nullspace is None else Nullspace(nullspace, rows_of(given))
             named = checked_method(method)
             has_diagonal = not isinstance(given, Operator) or given._diagonal is not None
@@ -94,7 +89,7 @@ class Solver:
             operators = [given, *(() if preconditioner is None else preconditioner._operators())]
             if isinstance(device, str) and device == "auto":
                 device = where_the_data_is(operators, vectors, expects_b=bool(_expecting))
-                if device == "auto" and _once and cpu_answers_sooner(given, mode, unroll):
+                if device == "auto" and _once and cpu_answers_sooner(given, mode, unroll, solves):
                     device = "cpu"
             if not isinstance(given, Operator):
                 get_ready_if_cache_is_empty()
@@ -143,10 +138,10 @@ class Solver:
         """Solves `A x = b`. A keyword left as None keeps the value that the solver was given.
 
         With `out`, which may be `x0`, the solution is written there. `trans="T"` solves with the transpose of `A`, and
-        "H" with its conjugate transpose. Both share the set-up.
+        "H" with its conjugate transpose. Both share the set-up. A `b` of shape `(n, k)` gives a `BatchResult`.
         """
         limits = checked_limits(rtol, atol, maxiter)
-        return self._calls.run(self._start(b, x0, limits, trans, out=out, warn=warn, stream=stream), self._abort)
+        return self._calls.run(self._starter(b)(b, x0, limits, trans, out=out, warn=warn, stream=stream), self._abort)
 
     def submit(
         self,
@@ -163,7 +158,9 @@ class Solver:
     ) -> Handle[Result]:
         """As `solve`, without waiting. Leave `b` and `x0` unchanged until the handle is done."""
         limits = checked_limits(rtol, atol, maxiter)
-        return self._calls.submit(self._start(b, x0, limits, trans, out=out, warn=warn, stream=stream), self._abort)
+        return self._calls.submit(
+            self._starter(b)(b, x0, limits, trans, out=out, warn=warn, stream=stream), self._abort
+        )
 
     def solve_many(
         self,
@@ -180,18 +177,8 @@ class Solver:
     ) -> BatchResult:
         """Solves for each `B[k]`, with the matrix's values taken from `values[k]` if those are given."""
         limits = checked_limits(rtol, atol, maxiter)
-        warn, system = self._warn if warn is None else check_flag("warn", warn), Trans.checked(trans)
-        self._refuse_during_capture("solve_many()", stream, B)
-
-        def solve_all(cancellation: Cancellation) -> BatchResult:
-            request = self._request(B, x0, limits, None, stream, batch=True)
-            ladder, changes, A = self._ladder, self._changes, self._chain.A
-            checked = None if values is None else changes.checked_values(A, values, systems=request.b.shape[0])
-            solve = partial(solve_batch, trans=system, like=B, warns=warn, is_for_spsolve=self._is_for_spsolve)
-            return solve(ladder, changes, request, checked, cancellation)
-
-        with relaying_interrupts():
-            return self._calls.run(lambda cancellation: partial(solve_all, cancellation), self._abort)
+        start = self._start_batch(B, x0, limits, trans, values=values, warn=warn, stream=stream)
+        return self._calls.run(start, self._abort)
 
     def as_linear_operator(self) -> Any:
         """`A⁻¹` as SciPy's `LinearOperator`, or as CuPy's if `A` is CuPy's. A solve that fails there always warns."""
@@ -294,8 +281,8 @@ class Solver:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _request(self, b: Any, x0: Any, limits: dict[str, Any], out: Any, stream: Any, batch: bool = False) -> Request:
-        b, x0, x, precision = self._vectors.checked(self._chain, b, x0, out, batch)
+    def _request(self, views: Views, limits: dict[str, Any], stream: Any, batch: bool = False) -> Request:
+        b, x0, x, precision = views
         handle = stream_handle(self._stream if stream is None else stream)
         if self._embedder is not None:
             self._embedder.catch_up([b], handle)
@@ -305,6 +292,9 @@ class Solver:
     def _refuse_during_capture(self, what: str, stream: Any, array: Any) -> None:
         """Before the call takes its turn: the clean-up after a failure there would end the capture."""
         refuse_during_capture(self._gpu, stream_handle(self._stream if stream is None else stream), array, what)
+
+    def _starter(self, b: Any) -> Callable[..., Start[Any]]:
+        return partial(self._start_batch, in_columns=True) if has_columns(b, self._shape) else self._start
 
     def _start(
         self,
@@ -324,7 +314,10 @@ class Solver:
         def start(cancellation: Cancellation) -> Callable[[], Result]:
             started = time.perf_counter()
             guess = self._x0 if x0 is None and not system.is_transposed else x0
-            request, chain = self._request(b, guess, limits, out, stream), self._chain
+            request, chain = (
+                self._request(self._vectors.checked(self._chain, b, guess, out), limits, stream),
+                self._chain,
+            )
             request = system.restated(replace(request, **hooks) if hooks else request, chain.A)
             earlier_set_up = chain.clock.total
             note_write(out)
@@ -333,22 +326,52 @@ class Solver:
             def complete() -> Result:
                 course = with_progress_bar(finish, lambda: self._chain.latest) if self._progress else finish()
                 system.finish(request, chain.A)
-                timings, last = chain.clock.take(), course.outcomes[-1]
+                timings = chain.clock.take()
                 timings["solve"] = time.perf_counter() - started - (sum(timings.values()) - earlier_set_up)
                 x = as_given(request.x, b) if out is None else out
                 engine = self._chain.latest.engine
                 result = result_of(course.outcomes, x, engine.device, engine.mode, timings)
-                first_residual = course.outcomes[0].first_residual
                 if self._is_for_spsolve:
+                    first_residual = course.outcomes[0].first_residual
                     warn_for_spsolve([result.status], result.residual, first_residual, request.precision.returned)
-                elif warn and not result.converged:
-                    tried = what_was_tried(chain, course.candidates, request.precision, course.left_out)
-                    warn_of_failure(result, first_residual, last.tolerance, tried, system.context)
                 elif warn:
-                    warn_of_doubt(last.accuracy, chain, system.context)
+                    warn_if_needed(result, course, chain, request.precision, system.context)
                 return result
 
             return complete
+
+        return start
+
+    def _start_batch(
+        self,
+        B: Any,
+        x0: Any,
+        limits: dict[str, Any],
+        trans: str,
+        *,
+        warn: Any,
+        stream: Any,
+        values: Any = None,
+        out: Any = None,
+        in_columns: bool = False,
+    ) -> Start[BatchResult]:
+        warn, system = self._warn if warn is None else check_flag("warn", warn), Trans.checked(trans)
+        self._refuse_during_capture("solve()" if in_columns else "solve_many()", stream, B)
+
+        def start(cancellation: Cancellation) -> Callable[[], BatchResult]:
+            chain, guess = self._chain, self._x0 if x0 is None and not system.is_transposed else x0
+            views = columns_as_rows(chain, B, guess, out) if in_columns else checked_rows(chain, B, x0)
+            request = self._request(views, limits, stream, batch=True)
+            checked = None if values is None else self._changes.checked_values(chain.A, values, request.b.shape[0])
+            note_write(out)
+            # Here, because a submitted batch goes on in a thread that has other current streams.
+            chain.A.queue.follow([v for v in (*views[:3], checked) if v is not None], request.stream)
+
+            def answer() -> Any:
+                return as_given(transposed(request.x) if in_columns else request.x, B) if out is None else out
+
+            solve = partial(solve_batch, trans=system, answer=answer, warns=warn, is_for_spsolve=self._is_for_spsolve)
+            return partial(solve, self._ladder, self._changes, request, checked, cancellation)
 
         return start
 

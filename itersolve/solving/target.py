@@ -78,11 +78,11 @@ def where_the_data_is(operators: list[Given], vectors: list[Vector], expects_b: 
     return "cpu" if "numpy" in libraries or (None in libraries and expects_b) else "auto"
 
 
-def cpu_answers_sooner(A: Given, mode: object, unroll: object) -> bool:
-    """For one solve of host data. A Krylov method takes on the order of √n iterations."""
+def cpu_answers_sooner(A: Given, mode: object, unroll: object, solves: int = 1) -> bool:
+    """For one call of host data. A Krylov method takes on the order of √n iterations."""
     if isinstance(A, Operator) or check_mode(mode) != "auto" or check_unroll(unroll) is not None:
         return False
-    return (A.shape[0] + A.stored_values) * math.sqrt(A.shape[0]) <= ONE_OFF_CPU_WORK
+    return solves * (A.shape[0] + A.stored_values) * math.sqrt(A.shape[0]) <= ONE_OFF_CPU_WORK
 
 
 def choose_gpu(device: object) -> Device | None:

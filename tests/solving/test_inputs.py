@@ -36,7 +36,7 @@ def changed(array, index, value):
         ({"A": changed(A.toarray(), (4, 0), np.inf)}, ValueError, r"A\[4, 0\] is infinite"),
         ({"A": sp.csr_array((A.data, changed(A.indices, 3, 6), A.indptr), (6, 6))}, ValueError, "A.*ind"),
         ({"b": np.ones(5)}, ValueError, r"b has shape \(5,\), but A has 6 rows"),
-        ({"b": np.ones((6, 2))}, ValueError, r"b has shape \(6, 2\)"),
+        ({"b": np.ones((2, 6))}, ValueError, r"b has shape \(2, 6\)"),
         ({"b": None}, TypeError, "b must be a vector, not NoneType"),
         ({"b": sp.csr_array(B[:, None])}, TypeError, "b must be a vector, not csr_array"),
         ({"b": changed(B, 4, np.nan)}, ValueError, r"b\[4\] is NaN"),

@@ -20,8 +20,9 @@ from itersolve.support.dtypes import INT
 
 THREADS = 128  # and so many rows in a tile
 MOST_SLICES = 16
-_TILE_BYTES, _MOST_COLUMNS = 256, 32  # of a row in a tile
+_TILE_BYTES, _MOST_COLUMNS = 128, 32  # of a row in a tile
 _SYSTEMS_EACH = 4
+_FEWEST_BLOCKS = 3  # on a multiprocessor, which limits a thread's registers
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ class DenseProduct:
         product = self.product
         pointers = INT, product.matrix.dtype, self.vector.buffer.dtype, self.vector.buffer.dtype, product.node.dtype
         signature = (*[INT] * 6, *map(Pointer, pointers))
-        return KernelSource("dense_product", self._text(), signature, LIBRARY, (self.threads, 1))
+        return KernelSource("dense_product", self._text(), signature, LIBRARY, (self.threads, _FEWEST_BLOCKS))
 
     def _text(self) -> str:
         width, threads, columns, product = self.width, self.threads, self.tile_columns, self.product
@@ -80,9 +81,10 @@ class DenseProduct:
 
         fetch = [
             "inside, column = first + own_column < columns, min(first + own_column, columns - 1)",
+            f"place, last = (first_row + thread // {columns}) * columns + column, (rows - 1) * columns + column",
             f"for j in range({columns}):",
-            f"    row = min(first_row + j * {threads // columns} + thread // {columns}, rows - 1)",
-            f"    entries[j] = select(inside, values[row * columns + column], {literal(0, matrix_dtype)})",
+            f"    entries[j] = select(inside, values[min(place, last)], {literal(0, matrix_dtype)})",
+            f"    place += {threads // columns} * columns",
             f"for j in range({x_loads}):",
             f"    column = first + (j * {threads} + thread) // {width}",
             f"    factor = x[min(column, columns - 1) * {width} + thread % {width}]",
