@@ -141,7 +141,8 @@ class Solver:
         "H" with its conjugate transpose. Both share the set-up. A `b` of shape `(n, k)` gives a `BatchResult`.
         """
         limits = checked_limits(rtol, atol, maxiter)
-        return self._calls.run(self._starter(b)(b, x0, limits, trans, out=out, warn=warn, stream=stream), self._abort)
+        start: Start[Result] = self._starter(b)(b, x0, limits, trans, out=out, warn=warn, stream=stream)
+        return self._calls.run(start, self._abort)
 
     def submit(
         self,

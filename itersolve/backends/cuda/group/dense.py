@@ -15,7 +15,7 @@ from itersolve.compiler.plan import PHASE_WORD, Place
 from itersolve.compiler.row_product import RowProduct
 from itersolve.compiler.stage_writer import Copy, Source
 from itersolve.gpu.kernels import KernelSource
-from itersolve.gpu.signatures import Pointer
+from itersolve.gpu.signatures import ParameterType, Pointer
 from itersolve.support.dtypes import INT
 
 THREADS = 128  # and so many rows in a tile
@@ -64,7 +64,7 @@ class DenseProduct:
     def kernel_source(self) -> KernelSource:
         product = self.product
         pointers = INT, product.matrix.dtype, self.vector.buffer.dtype, self.vector.buffer.dtype, product.node.dtype
-        signature = (*[INT] * 6, *map(Pointer, pointers))
+        signature: tuple[ParameterType, ...] = (*[INT] * 6, *map(Pointer, pointers))
         return KernelSource("dense_product", self._text(), signature, LIBRARY, (self.threads, _FEWEST_BLOCKS))
 
     def _text(self) -> str:
