@@ -124,6 +124,18 @@ def test_both_graphs_outlast_updates_and_no_entry_visits_the_host(card, to_devic
     assert traffic.total < 100_000
 
 
+@pytest.mark.slow
+def test_multigrids_graphs_outlast_an_update_on_a_simulated_gpu(simulated, engines, monkeypatch):
+    monkeypatch.setattr("itersolve.preconditioners.amg.hierarchy.COARSEST_ON_GPU", 10)
+    monkeypatch.setattr("itersolve.preconditioners.amg.preconditioner.MOST_ROWS_INVERTED", 10)
+    A, b = gallery.convection2d(6), random_vector(36)
+    with Solver(A, M="amg", unroll=1, maxiter=1, warn=False, device="cuda") as solver:
+        first = check(solver.solve(b, trans="T"), A.T, b)
+        solver.update(values=4 * A.data)
+        np.testing.assert_allclose(4 * solver.solve(b, trans="T").x, first.x, rtol=1e-5)
+    assert first.x.any() and len(engines) == 2
+
+
 @pytest.mark.parametrize("policy", ["refresh", "keep", "rebuild"])
 @pytest.mark.parametrize("M", slow_but_for(["chebyshev", "lu"], "chebyshev"))
 @never_compiled
