@@ -9,6 +9,7 @@ from itersolve.loops.loop import Loop
 from itersolve.loops.operands import Param
 from itersolve.operators.function import Operator
 from itersolve.result import BatchResult, Result, Status
+from itersolve.solving.least_squares.lstsq import lstsq
 from itersolve.solving.machine import capabilities
 from itersolve.solving.one_off import solve, solve_many
 from itersolve.solving.solver import Solver
@@ -28,6 +29,7 @@ __all__ = [
     "capabilities",
     "compare",
     "gallery",
+    "lstsq",
     "methods",
     "preconditioners",
     "read_matrix",

@@ -55,7 +55,7 @@ class Result:
     """The outcome of a solve. It has the same fields whatever the options."""
 
     x: Any
-    """The solution, in the array library, device and shape of `b`. Always finite, also after a failure."""
+    """The solution, in the array library and device of `b`, and for a square system its shape. Always finite."""
     converged: bool
     status: Status
     iterations: int
@@ -78,9 +78,10 @@ class Result:
     error_estimate: float | None = None
     """Of `‖x − A⁻¹ b‖₂ / ‖x‖₂`, if the method is CG and has taken a step."""
     _way: InitVar[tuple[float, float]] = (math.nan, math.nan)  # the first residual and the tolerance; not a field
+    _normal_residual: InitVar[float | None] = None  # from `lstsq`: `‖Aᴴ r − damp² x‖ / ‖Aᴴ b‖`
 
-    def __post_init__(self, _way: tuple[float, float]) -> None:
-        vars(self)["_way"] = _way
+    def __post_init__(self, _way: tuple[float, float], _normal_residual: float | None) -> None:
+        vars(self).update(_way=_way, _normal_residual=_normal_residual)
 
     def plot(self, ax: Any = None) -> Any:
         """Draws the residual history and the tolerance, and returns the Matplotlib axes. Pass those to add another."""
@@ -104,17 +105,25 @@ class Result:
         return ", then ".join(map(str, self.attempts)) if len(self.attempts) > 1 else ""
 
     @property
+    def _normal_equations(self) -> str:
+        """How well they hold. Empty unless it is a least-squares solve."""
+        share = vars(self).get("_normal_residual")
+        return "" if share is None else f"{share:.2e} (relative)"
+
+    @property
     def _verdict(self) -> str:
         return f"{self.status.name} after {counted(self.iterations, 'iteration')}"
 
     def __repr__(self) -> str:
         how = f"{self._course or self._algorithm} on {self.device}, {self.mode} mode"
         left_out = f", inconsistency {self.inconsistency:.2e}" * bool(self.inconsistency)
-        return f"<Result: {self._verdict}, residual {self.residual:.2e}{left_out}; {how}>"
+        normal = self._normal_equations and f", normal residual {self._normal_equations}"
+        return f"<Result: {self._verdict}, residual {self.residual:.2e}{left_out}{normal}; {how}>"
 
     def _repr_html_(self) -> str:
         fields = {
             "residual": f"{self.residual:.2e}",
+            **({"normal residual": self._normal_equations} if self._normal_equations else {}),
             **({"inconsistency": f"{self.inconsistency:.2e}"} if self.inconsistency else {}),
             **({} if self.error_estimate is None else {"error estimate": f"{self.error_estimate:.0e}"}),
             **({"attempts": self._course} if self._course else {}),

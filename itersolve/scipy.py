@@ -19,11 +19,14 @@ from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.libraries import dtype_held
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.methods import GMRES
+from itersolve.methods.lsmr import LSMR
+from itersolve.methods.lsqr import LSQR
 from itersolve.operators.function import Operator, as_operator
 from itersolve.operators.given import linear_operator
 from itersolve.operators.probing import probe, product_on_host
 from itersolve.preconditioners.preconditioner import Preconditioner
 from itersolve.result import Result, Status
+from itersolve.solving.least_squares.scipy_rules import Report, Rules, checked_arguments, solve_by_rules
 from itersolve.solving.request import Progress
 from itersolve.solving.solver import Solver
 from itersolve.solving.target import choose_target, where_the_data_is
@@ -33,7 +36,7 @@ from itersolve.sparse.inputs import checked_array, checked_vector
 from itersolve.sparse.raw import raw_matrix
 from itersolve.support.checks import check_integer, check_name, check_real
 
-__all__ = ["bicgstab", "cg", "gmres", "minres", "spsolve"]
+__all__ = ["bicgstab", "cg", "gmres", "lsmr", "lsqr", "minres", "spsolve"]
 
 Callback = Callable[[Any], object]
 
@@ -169,6 +172,57 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     return sparse_kind(x) if is_sparse else x
 
 
+def lsqr(
+    A: Any,
+    b: Any,
+    damp: float = 0.0,
+    atol: float = 1e-6,
+    btol: float = 1e-6,
+    conlim: float = 1e8,
+    iter_lim: int | None = None,
+    show: bool = False,
+    calc_var: bool = False,
+    x0: Any = None,
+) -> tuple[Any, int, int, float, float, float, float, float, float, Any]:
+    """Minimises `‖b − A x‖² + damp² ‖x − x0‖²`, in at most `2 n` iterations by default.
+
+    Returns `(x, istop, itn, r1norm, r2norm, anorm, acond, arnorm, xnorm, var)`.
+    """
+    given = checked_arguments(A, b, x0)
+    rules = _rules(damp, atol, btol, conlim, _limit(iter_lim, 2 * given.columns, "iter_lim"))
+    r = _shown(solve_by_rules(given, LSQR(), rules, wants_variances=bool(calc_var)), show)
+    return r.x, r.istop, r.iterations, r.residual, r.objective, r.A_norm, r.condition, r.gradient, r.x_norm, r.variances
+
+
+def lsmr(
+    A: Any,
+    b: Any,
+    damp: float = 0.0,
+    atol: float = 1e-6,
+    btol: float = 1e-6,
+    conlim: float = 1e8,
+    maxiter: int | None = None,
+    show: bool = False,
+    x0: Any = None,
+) -> tuple[Any, int, int, float, float, float, float, float]:
+    """As `lsqr`, in at most `min(m, n)` iterations. Returns `(x, istop, itn, normr, normar, norma, conda, normx)`."""
+    given = checked_arguments(A, b, x0)
+    rules = _rules(damp, atol, btol, conlim, _limit(maxiter, min(given.rows, given.columns)))
+    r = _shown(solve_by_rules(given, LSMR(), rules, wants_variances=None), show)
+    return r.x, r.istop, r.iterations, r.objective, r.gradient, r.A_norm, max(r.condition, 1.0), r.x_norm
+
+
+def _rules(damp: Any, atol: Any, btol: Any, conlim: Any, maxiter: int) -> Rules:
+    tolerances = _tolerance("atol", atol), _tolerance("btol", btol)
+    return Rules(_tolerance("damp", damp), *tolerances, _tolerance("conlim", conlim), maxiter)
+
+
+def _shown(report: Report, show: bool) -> Report:
+    if show:
+        print(report)
+    return report
+
+
 class _Problem:
     """The arguments that the four functions share."""
 
@@ -267,8 +321,8 @@ def _in_single_precision(given: Any) -> Any:
     return given.astype(single) if hasattr(given, "astype") and dtype != single else given
 
 
-def _limit(maxiter: int | None, default: int) -> int:
-    return default if maxiter is None else check_integer("maxiter", maxiter, 0)
+def _limit(maxiter: int | None, default: int, name: str = "maxiter") -> int:
+    return default if maxiter is None else check_integer(name, maxiter, 0)
 
 
 def _answer(result: Result, unit: int = 1) -> tuple[Any, int]:

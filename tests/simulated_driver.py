@@ -15,6 +15,7 @@ from types import SimpleNamespace
 import numpy as np
 from cuda.bindings import driver as bindings
 
+from itersolve.gpu.kernels import callee_name
 from itersolve.gpu.signatures import ArrayType, Pointer
 from tests.simulated_graphs import OK, RESULT, WORD, SimulatedGraphs
 from tests.simulated_kernels import WARP_SIZE, Simulator
@@ -83,8 +84,9 @@ class SimulatedDriver(SimulatedGraphs):
         exec(compile(source.text, f"<kernel {source.function}>", "exec"), namespace)
         return self._register(namespace[source.function], source.signature, threads=True)
 
-    def wrapper_code(self, source, kernel, capability):
-        return self.kernel_code(source, capability, kernel=self.simulator.python_of(kernel)), None
+    def wrapper_code(self, source, kernel, capability, others=()):
+        callees = {callee_name(k): self.simulator.python_of(other) for k, other in enumerate(others, 1)}
+        return self.kernel_code(source, capability, kernel=self.simulator.python_of(kernel), **callees), None
 
     def _register(self, function, signature, threads):
         self._functions.append(SimpleNamespace(function=function, signature=signature, threads=threads))

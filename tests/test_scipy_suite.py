@@ -4,15 +4,21 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy
+from scipy.sparse import linalg
 from scipy.sparse.linalg import _isolve
 
 import itersolve.scipy
+from itersolve.solving import target
+from tests.conftest import uncompiled_stages
 
-OURS = {name: getattr(itersolve.scipy, name) for name in ("bicgstab", "cg", "gmres", "minres")}
+OURS = {name: getattr(itersolve.scipy, name) for name in ("bicgstab", "cg", "gmres", "lsmr", "lsqr", "minres")}
+SQUARE, LEAST_SQUARES = ("test_iterative.py", "test_minres.py"), ("test_lsqr.py", "test_lsmr.py")
 
 # A pattern for the names of the tests that must fail, and why. docs/scipy.md lists the same differences.
 DIFFERENCES = {
@@ -22,8 +28,22 @@ DIFFERENCES = {
 }
 
 
+def pytest_addoption(parser):
+    parser.addoption("--where", default="anywhere")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session):
+    with uncompiled_stages() if session.config.getoption("where") == "uncompiled" else nullcontext():
+        return (yield)
+
+
 def pytest_configure(config):
     from scipy._lib import _array_api
+
+    np.random.seed(0)  # the least-squares matrix is not seeded, and SciPy itself fails on about 1 in 100
+    if config.getoption("where") == "cuda":
+        target.ONE_OFF_CPU_WORK = -1
 
     # SciPy's tests look each solver up in this table, to learn which array libraries it takes.
     capabilities = getattr(_array_api, "xp_capabilities_table", {})
@@ -31,12 +51,13 @@ def pytest_configure(config):
         if (theirs := getattr(_isolve, name)) in capabilities:
             capabilities[ours] = capabilities[theirs]
         setattr(_isolve, name, ours)
+        setattr(linalg, name, ours)
 
 
 def solver_of(item):
     parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    if item.path.name == "test_minres.py":
-        return item.module.minres
+    if item.path.name != "test_iterative.py":
+        return getattr(item.module, item.path.stem.removeprefix("test_"))
     if item.cls is not None and item.cls.__name__ == "TestGMRES":
         return item.module.gmres
     # This leaves out SciPy 1.17's test_precond_inverse, which loops over all of its solvers.
@@ -45,7 +66,7 @@ def solver_of(item):
 
 def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if solver_of(item) in OURS.values()]
-    assert {solver_of(item) for item in items} == set(OURS.values())
+    assert {solver_of(item).__name__ for item in items} in ({"bicgstab", "cg", "gmres", "minres"}, {"lsmr", "lsqr"})
     for item in items:
         for pattern, reason in DIFFERENCES.items():
             if re.fullmatch(pattern, item.name):
@@ -54,12 +75,21 @@ def pytest_collection_modifyitems(items):
 
 @pytest.mark.slow
 def test_scipys_own_tests_pass_apart_from_the_listed_differences(tmp_path):
+    assert count_passed(SQUARE, "anywhere", tmp_path) > 200
+
+
+@pytest.mark.parametrize("where", ["uncompiled", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_scipys_own_tests_of_least_squares_pass(tmp_path, where):
+    assert count_passed(LEAST_SQUARES, where, tmp_path) >= 20
+
+
+def count_passed(names, where, tmp_path):
     pytest.importorskip("hypothesis")
-    files = [Path(_isolve.__file__).parent / "tests" / name for name in ("test_iterative.py", "test_minres.py")]
+    files = [Path(_isolve.__file__).parent / "tests" / name for name in names]
     if not all(file.exists() for file in files):
         pytest.skip("this SciPy was installed without its tests")
     (tmp_path / "pytest.ini").write_text("[pytest]\nfilterwarnings = error::itersolve.ConvergenceWarning\n")
-    options = ["-c", "pytest.ini", "--confcutdir", Path(scipy.__file__).parent, "-p", __name__]
+    options = ["-c", "pytest.ini", "--confcutdir", Path(scipy.__file__).parent, "-p", __name__, f"--where={where}"]
     path = str(Path(__file__).parents[1])
     run = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "--tb=line", "--disable-warnings", *options, *files],
@@ -70,4 +100,4 @@ def test_scipys_own_tests_pass_apart_from_the_listed_differences(tmp_path):
     )
     print(run.stdout, run.stderr)
     assert run.returncode == 0
-    assert int(re.search(r"(\d+) passed", run.stdout)[1]) > 200
+    return int(re.search(r"(\d+) passed", run.stdout)[1])

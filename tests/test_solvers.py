@@ -313,9 +313,9 @@ def compiled(simulated, cubin, monkeypatch):
     """The simulated GPU, with users' kernels also compiled for a real one. Its value gathers their cubins by name."""
     cubins = {}
 
-    def compile_both(source, kernel, capability):
-        cubins[kernel.py_func.__name__] = cubin(REAL_COMPILER(source, kernel, capability)[0])
-        return simulated.wrapper_code(source, kernel, capability)
+    def compile_both(source, kernel, *others):
+        cubins[kernel.py_func.__name__] = cubin(REAL_COMPILER(source, kernel, *others)[0])
+        return simulated.wrapper_code(source, kernel, *others)
 
     monkeypatch.setattr(loading, "wrapper_code", compile_both)
     monkeypatch.setattr(cuda, "to_device", simulated.to_device)

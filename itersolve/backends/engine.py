@@ -143,7 +143,8 @@ class Engine(Scalars, ABC):
         """The function gets arrays of its own, so that it can keep or change them."""
         (node,), (source,), (target,) = stage.products, stage.gathers.values(), stage.writes
         opaque: Opaque = self.bindings[node.detail]
-        x, out = (_new_array(self.like, opaque, place.buffer.dtype) for place in (source, target))
+        x = _new_array(self.like, opaque.library, opaque.x_shape, source.buffer.dtype)
+        out = _new_array(self.like, opaque.library, opaque.out_shape, target.buffer.dtype)
         self.queue.follow([x])
         self.read_copy(Copy(source.buffer, 0), x)
         opaque.apply(*(array.array if isinstance(array, DeviceArray) else array for array in (x, out)))
@@ -165,20 +166,21 @@ class Engine(Scalars, ABC):
         return self.bindings[workspace].nbytes
 
 
-def _new_array(like: Vector, opaque: Opaque, dtype: DType) -> Vector:
-    if opaque.library == "cupy":
-        return new_cupy_array(opaque.array_shape, dtype)
-    if opaque.library is None and isinstance(like, DeviceArray):
-        return like.new_like(dtype, opaque.array_shape)
-    return np.empty(opaque.array_shape, dtype)
+def _new_array(like: Vector, library: str | None, shape: tuple[int, ...], dtype: DType) -> Vector:
+    if library == "cupy":
+        return new_cupy_array(shape, dtype)
+    if library is None and isinstance(like, DeviceArray):
+        return like.new_like(dtype, shape)
+    return np.empty(shape, dtype)
 
 
 @contextmanager
-def compiling(callee: Callable[..., object]) -> Iterator[None]:
+def compiling(*callees: Callable[..., object]) -> Iterator[None]:
     """Puts a failure to compile down to a user's function."""
     try:
         yield
     except (Error, MemoryError):
         raise
     except Exception as error:
-        raise TypeError(f"the Operator's function {callee.__name__} does not compile.\n{error}") from error
+        names = " or ".join(callee.__name__ for callee in callees)
+        raise TypeError(f"the Operator's function {names} does not compile.\n{error}") from error

@@ -12,6 +12,7 @@ from itersolve.cli import plots, precompile, report
 from itersolve.cli.problem import Precision, load_nullspace, load_problem
 from itersolve.io import check_writable, write_vector
 from itersolve.modes.choice import MAX_UNROLL
+from itersolve.solving.least_squares.lstsq import METHODS as LEAST_SQUARES_METHODS
 from itersolve.support.checks import check_integer
 from itersolve.support.dtypes import HostArray
 from itersolve.support.tables import counted
@@ -26,6 +27,11 @@ def _preconditioner(name: str) -> str | None:
     return None if name.lower() == "none" else name
 
 
+def _is_least_squares(arguments: dict[str, Any]) -> bool:
+    rows, columns = arguments["A"].shape
+    return bool(rows != columns or arguments["method"] in LEAST_SQUARES_METHODS)
+
+
 @dataclass
 class _SystemCommand:
     matrix: Annotated[
@@ -36,7 +42,9 @@ class _SystemCommand:
     out: Annotated[Path | None, Option(help="Write x as .mtx, .npy or .txt.")] = None
     plot: Annotated[Path | None, Option(help="Draw the outcome as .png, .pdf or .svg.")] = None
     as_json: JsonFlag = False
-    method: Annotated[str, Option(help="Such as cg, minres, bicgstab, gmres or sor.")] = "auto"
+    method: Annotated[str, Option(help="Such as cg, minres, bicgstab or gmres; for least squares, lsmr or lsqr.")] = (
+        "auto"
+    )
     preconditioner: Annotated[str, Option("--M", help="The preconditioner, such as jacobi or amg, or none.")] = "auto"
     rtol: Annotated[
         float | None, Option(help="Residual to reach, relative to b.", show_default="1e-8; 1e-5 in single precision")
@@ -99,15 +107,25 @@ class _SystemCommand:
 
 @dataclass
 class Solve(_SystemCommand):
-    """Solve one system. Exits with 0 if it converged, 1 if not, and 2 for bad input."""
+    """Solve one system, by least squares if it is not square. Exits with 0 if converged, 1 if not, 2 for bad input."""
 
+    damp: Annotated[
+        float | None, Option(help="Minimise |b - A x|^2 + damp^2 |x|^2, whatever the shape.", show_default=False)
+    ] = None
     mode: Annotated[str, Option(help=f"How the loop is run: {_MODES}.")] = "auto"
     progress: Annotated[bool, Option(help="Show a progress bar, if standard error is a terminal.")] = True
 
     def run(self) -> int:
         arguments = self._arguments()
         arguments["history"] |= self.plot is not None
-        result = itersolve.solve(**arguments, mode=self.mode, progress=self.progress)
+        arguments |= {"mode": self.mode, "progress": self.progress}
+        if self.damp is None and not _is_least_squares(arguments):
+            result = itersolve.solve(**arguments)
+        else:
+            for name in ("hermitian", "nullspace"):
+                if arguments.pop(name) is not None:
+                    raise ValueError(f"--{name} is for a square system, and this is a least-squares problem")
+            result = itersolve.lstsq(**arguments, damp=self.damp or 0.0)
         self._save(result.x, result)
         if self.as_json:
             report.print_json(result)
@@ -126,7 +144,9 @@ class Compare(_SystemCommand):
     repeats: Annotated[int, Option(min=1, help="Timed solves in each mode.")] = 5
 
     def run(self) -> int:
-        comparison = itersolve.compare(**self._arguments(), modes=self.modes or None, repeats=self.repeats)
+        if _is_least_squares(arguments := self._arguments()):
+            raise ValueError("compare needs a square system and its methods: for least squares, use solve --mode")
+        comparison = itersolve.compare(**arguments, modes=self.modes or None, repeats=self.repeats)
         self._save(comparison.rows[0].result.x, comparison)
         if self.as_json:
             report.print_json({"agree": comparison.agree, "rows": comparison.rows})
@@ -154,7 +174,7 @@ class Info:
 class Compile:
     """Fill the kernel cache ahead of time. Repeat a flag to compile for each of its values."""
 
-    methods: Annotated[list[str] | None, Option("--method", help="Such as cg or gmres.", show_default="auto")] = None
+    methods: Annotated[list[str] | None, Option("--method", help="Such as cg or lsmr.", show_default="auto")] = None
     preconditioners: Annotated[
         list[str] | None, Option("--M", help="Such as jacobi or amg, or none.", show_default="auto")
     ] = None

@@ -6,11 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 import itersolve
 from itersolve.cli import samples
+from itersolve.solving.least_squares.lstsq import METHODS as LEAST_SQUARES_METHODS
 from itersolve.support import cache
 from itersolve.support.worker_pool import pool
 
@@ -31,6 +33,9 @@ class Case:
         return f"{device}, {self.dtype}, method {self.method}, M {self.M or 'none'}: {self.pattern.name}"
 
     def run_here(self) -> bool:
+        if self.method in LEAST_SQUARES_METHODS:
+            self._fit()
+            return True
         self._solve(samples.definite_sample(self.pattern, self.dtype))
         if self.method == "auto":
             for sample in samples.other_samples(self.pattern, self.dtype):
@@ -57,6 +62,12 @@ class Case:
             warn=False,
         ) as solver:
             solver.solve(b)
+
+    def _fit(self) -> None:
+        options: dict[str, Any] = {"method": self.method, "M": self.M, "device": self.device, "unroll": self.unroll}
+        for A, damp in product(samples.least_squares_samples(self.pattern, self.dtype), (0.0, 1.0)):
+            b = np.random.default_rng(0).standard_normal(A.shape[0]).astype(self.dtype)
+            itersolve.lstsq(A, b, damp=damp, maxiter=2, warn=False, **options)
 
 
 def list_cases(

@@ -23,6 +23,7 @@ _ENTRIES: dict[str, Callable[[int], int]] = {
     "triangles2d": lambda m: 7 * m**2,
     "elasticity3d": lambda m: 9 * (3 * m - 2) * (3 * m + 1) ** 2,
     "network": lambda m: 11 * m**2,
+    "tomography": lambda m: 2 * m**3,
 }
 _PROBLEMS = sorted([*_ENTRIES, "diagonally_dominant"])
 
@@ -39,16 +40,15 @@ def load_problem(
 ) -> tuple[Any, HostArray, HostArray | None]:
     A = _cast(_load_matrix(matrix, dtype), dtype, matrix)
     rows, columns = A.shape
-    if rows != columns:
-        raise ValueError(f"{matrix}: the matrix must be square, not {rows} x {columns}")
 
-    def load_vector(path: Path) -> HostArray:
+    def load_vector(path: Path, length: int, unit: str) -> HostArray:
         vector: HostArray = _cast(read_vector(path), dtype, path)
-        if len(vector) != rows:
-            raise ValueError(f"{path}: it holds {len(vector)} values, but the matrix has {rows} rows")
+        if len(vector) != length:
+            raise ValueError(f"{path}: it holds {len(vector)} values, but the matrix has {length} {unit}")
         return vector
 
-    return A, load_vector(rhs) if rhs else A @ np.ones(rows, A.dtype), load_vector(x0) if x0 else None
+    b = load_vector(rhs, rows, "rows") if rhs else A @ np.ones(columns, A.dtype)
+    return A, b, load_vector(x0, columns, "columns") if x0 else None
 
 
 def load_nullspace(given: str) -> str | HostArray:

@@ -52,12 +52,13 @@ def print_result(result: Result, b: HostArray, with_history: bool) -> None:
     left_out = f"{result.inconsistency:.3e} (the part of b in the null space, which is left out)"
     lines: dict[str, str | Text] = {
         "status": Text(result.status.name, style="bold green" if result.converged else "bold red"),
-        "unknowns": f"{len(b)} ({result.x.dtype})",
+        "unknowns": f"{len(result.x)} ({result.x.dtype})",
         "method": result.method,
         "preconditioner": result.preconditioner or "none",
         "iterations": str(result.iterations),
         "attempts": "\n".join(map(str, result.attempts)) if len(result.attempts) > 1 else "",
         "residual": f"{result.residual:.3e}{relative}",
+        "normal residual": result._normal_equations,
         "error estimate": "" if result.error_estimate is None else f"{result.error_estimate:.0e} relative to x",
         "inconsistency": left_out if result.inconsistency else "",
         "device": result.device,

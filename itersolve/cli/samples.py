@@ -62,6 +62,14 @@ def definite_sample(pattern: Pattern, dtype: str) -> Sample:
     return Sample(_matrix(pattern, -links, np.full(links.shape[0], links.sum(axis=1).max() + 1), dtype))
 
 
+def least_squares_samples(pattern: Pattern, dtype: str) -> Iterator["csr_array | NDArray[np.inexact]"]:
+    """Tall ones: with columns of about one size, and with columns that get scaled."""
+    A = definite_sample(pattern, dtype).A[:, :-1]
+    sizes = np.geomspace(1, 1e3, A.shape[1]).astype(dtype)
+    yield A
+    yield A * sizes if isinstance(A, np.ndarray) else A.multiply(sizes).tocsr()
+
+
 def other_samples(pattern: Pattern, dtype: str) -> Iterator[Sample]:
     """They lead `method="auto"` to its other candidates, and through their fall-backs."""
     from scipy.sparse import triu

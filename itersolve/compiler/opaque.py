@@ -15,10 +15,11 @@ from itersolve.support.dtypes import HostArray
 
 @dataclass(eq=False)
 class Opaque(Matrix):
-    """`apply(x, out)` takes arrays of that shape, from the library named or else from that of `b`."""
+    """`apply(x, out)` takes arrays of those shapes, from the library named or else from that of `b`."""
 
     apply: Untraced[Callable[[Any, Any], object]]
-    array_shape: Untraced[tuple[int, ...]]
+    x_shape: Untraced[tuple[int, ...]]
+    out_shape: Untraced[tuple[int, ...]]
     library: Untraced[str | None]
 
     def __str__(self) -> str:
@@ -36,8 +37,8 @@ class Opaque(Matrix):
         raise TypeError("it has no rows")
 
     def multiply(self, vector: HostArray) -> HostArray:
-        product = np.zeros(self.array_shape, np.result_type(vector, self.dtype))
-        self.apply(vector.reshape(self.array_shape).copy(), product)
+        product = np.zeros(self.out_shape, np.result_type(vector, self.dtype))
+        self.apply(vector.reshape(self.x_shape).copy(), product)
         return product.reshape(-1)
 
     def __matmul__(self, vector: Value) -> Value:

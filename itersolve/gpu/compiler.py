@@ -23,7 +23,7 @@ from numba.cuda.np.numpy_support import from_dtype
 
 from itersolve.errors import Error
 from itersolve.gpu import intrinsics
-from itersolve.gpu.kernels import ErrorTexts, KernelSource, Library
+from itersolve.gpu.kernels import ErrorTexts, KernelSource, Library, callee_name
 from itersolve.gpu.packages import linker_requirement
 from itersolve.gpu.signatures import ArrayType, ParameterType, Pointer
 
@@ -46,7 +46,9 @@ def compile_source(source: KernelSource, capability: tuple[int, int]) -> bytes:
     return _compile(source, {}, capability, {"launch_bounds": source.launch_bounds})
 
 
-def compile_wrapper(source: KernelSource, kernel: Any, capability: tuple[int, int]) -> tuple[bytes, ErrorTexts | None]:
+def compile_wrapper(
+    source: KernelSource, kernel: Any, capability: tuple[int, int], others: tuple[Any, ...] = ()
+) -> tuple[bytes, ErrorTexts | None]:
     """Compiles source that calls a user's kernel as a device function, with that kernel's own options."""
     own = getattr(kernel, "targetoptions", {})  # an operator is a plain function
     if own.get("extensions"):
@@ -58,7 +60,8 @@ def compile_wrapper(source: KernelSource, kernel: Any, capability: tuple[int, in
     )
     callee = cuda.jit(*declared, device=True, **options)(getattr(kernel, "py_func", kernel))
     options["launch_bounds"] = own.get("launch_bounds")
-    code = _compile(source, {"kernel": callee}, capability, options, own.get("link") or (), own.get("max_registers"))
+    callees = {"kernel": callee} | {callee_name(k): cuda.jit(device=True)(other) for k, other in enumerate(others, 1)}
+    code = _compile(source, callees, capability, options, own.get("link") or (), own.get("max_registers"))
     if not options.get("debug"):
         return code, None
     helper = next(iter(callee.overloads.values())).call_helper

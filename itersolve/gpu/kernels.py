@@ -127,12 +127,19 @@ def prepare_kernels(device: Device, sources: Iterable[KernelSource]) -> None:
     prepare(_KernelCompilation(source, device.capability) for source in sources if not source.classes)
 
 
-def wrapper_code(source: KernelSource, kernel: Any, capability: tuple[int, int]) -> tuple[bytes, ErrorTexts | None]:
+def callee_name(number: int) -> str:
+    """By which source calls a user's plain function beyond the first, which is `kernel`."""
+    return f"_kernel{number}"
+
+
+def wrapper_code(
+    source: KernelSource, kernel: Any, capability: tuple[int, int], others: tuple[FunctionType, ...] = ()
+) -> tuple[bytes, ErrorTexts | None]:
     """As `kernel_code`, for source that calls a user's `kernel`. It is not kept on disk: what that calls may change."""
     with compiler_lock, uninterrupted(unless_repeated=True), labelled("compile"), disk.counted():
         from itersolve.gpu import compiler
 
-        return compiler.compile_wrapper(source, kernel, capability)
+        return compiler.compile_wrapper(source, kernel, capability, others)
 
 
 @Once
@@ -141,23 +148,25 @@ def load_kernel(device: Device, source: KernelSource) -> Kernel:
     return Kernel(device, kernel_code(source, device.capability))
 
 
-_Wrapped = dict[tuple[Device, KernelSource], Callable[[], Kernel]]
+_Wrapped = dict[tuple[Device, KernelSource, tuple[weakref.ref[Any], ...]], Callable[[], Kernel]]
 _wrappers: weakref.WeakKeyDictionary[Any, _Wrapped] = weakref.WeakKeyDictionary()
 
 
-def load_wrapper(device: Device, source: KernelSource, kernel: Any) -> Kernel:
+def load_wrapper(device: Device, source: KernelSource, kernel: Any, *others: Any) -> Kernel:
     """It is compiled once for as long as the user's kernel exists."""
-    loaders = _wrappers.setdefault(kernel, {})
-    if (device, source) not in loaders:
+    loaders, key = _wrappers.setdefault(kernel, {}), (device, source, tuple(map(weakref.ref, others)))
+    if key not in loaders:
         with compiler_lock:
-            if (device, source) not in loaders:  # another thread may have compiled it meanwhile
-                loaders[device, source] = _compile_wrapper(device, source, kernel)
-    return loaders[device, source]()
+            if key not in loaders:  # another thread may have compiled it meanwhile
+                loaders[key] = _compile_wrapper(device, source, kernel, others)
+    return loaders[key]()
 
 
-def _compile_wrapper(device: Device, source: KernelSource, kernel: Any) -> Callable[[], Kernel]:
+def _compile_wrapper(
+    device: Device, source: KernelSource, kernel: Any, others: tuple[Any, ...]
+) -> Callable[[], Kernel]:
     callee = detached(kernel) if isinstance(kernel, FunctionType) else kernel
-    code, error_texts = wrapper_code(source, callee, device.capability)
+    code, error_texts = wrapper_code(source, callee, device.capability, tuple(map(detached, others)))
     share = getattr(kernel, "targetoptions", {}).get("shared_memory_carveout")
 
     def load() -> Kernel:

@@ -7,8 +7,6 @@
 That also gives residual replacement, restarts, recovery from breakdowns, and independence of the scale of b.
 """
 
-import enum
-import math
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -18,9 +16,7 @@ from itersolve.compiler.bindings import Untraced
 from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.nodes import Kind
-from itersolve.compiler.plan_cache import Traceable
 from itersolve.compiler.primitives import (
-    Operand,
     Value,
     is_vector,
     isfinite,
@@ -32,29 +28,16 @@ from itersolve.compiler.primitives import (
     widen,
     zeros_like,
 )
-from itersolve.compiler.state import HALT, Program, State, Variables
+from itersolve.compiler.state import Program, State, Variables
 from itersolve.methods.method import Method, MethodState
+from itersolve.methods.restarts import HISTORY_SIZE, RUNNING, Answer, Restarts, patience_for
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace, Projection
 from itersolve.preconditioners.preconditioner import Projected, SetUpPreconditioner
 from itersolve.result import Status
 from itersolve.support.dtypes import BOOL, INT, REAL, DType, HostArray
 
-RUNNING = 0  # the status until there is a verdict, and the fault of a healthy cycle
-HISTORY_SIZE = 1 << 16
-
-# Cycles without progress before giving up. Restarts often cure a breakdown, so that gets more tries, and steps too:
-# on a grid, a healthy residual can stay above its start until the iteration has crossed the domain a few times.
-IDLE_LIMIT, BREAKDOWN_LIMIT, CROSSINGS = 5, 20, 4
-MARGIN = 0.5  # once an estimate has passed and the true residual has not, the next cycle aims this far below
-
-
-class Answer(enum.IntEnum):
-    """Which vector the solve returns."""
-
-    LATEST = 0
-    BEST = 1
-    ZERO = 2
+__all__ = ["HISTORY_SIZE", "RUNNING", "Accuracy", "Answer", "RestartLoop"]
 
 
 class Accuracy(NamedTuple):
@@ -67,14 +50,16 @@ class Accuracy(NamedTuple):
 
 
 @dataclass(eq=False)
-class RestartLoop(Traceable):
+class RestartLoop(Restarts):
+    """For a linear system."""
+
     A: Matrix
     M: SetUpPreconditioner
     row_sizes: Constant | None
     projection: Projection | None
     projects_b: bool
     constants: tuple[tuple[str, object], ...]  # the method's
-    patience: HostArray  # steps without progress, after which breakdowns end the solve
+    patience: HostArray
     dtype: DType
     returned: DType  # of x
     keeps_history: bool
@@ -94,10 +79,10 @@ class RestartLoop(Traceable):
     ) -> Self:
         projection = None if nullspace is None else nullspace.projection(A.space, dtype)
         M = M if projection is None or M.is_identity else Projected(M, projection)
-        constants, patience = tuple(method._constants(A, M, projection, dtype).items()), CROSSINGS * math.isqrt(A.rows)
+        constants, patience = tuple(method._constants(A, M, projection, dtype).items()), patience_for(A.rows)
         options = dtype, returned or dtype, keeps_history, method._without_options, method
         projects_b = nullspace is not None and nullspace.is_that_of_the_adjoint(A)
-        return cls(A.stored(dtype), M, A.row_sizes, projection, projects_b, constants, np.array(patience), *options)
+        return cls(A.stored(dtype), M, A.row_sizes, projection, projects_b, constants, patience, *options)
 
     @property
     def runs_users_code(self) -> bool:
@@ -106,10 +91,6 @@ class RestartLoop(Traceable):
     @property
     def method(self) -> Method:
         return self.built_in or self.users_method
-
-    @property
-    def eps(self) -> float:
-        return float(np.finfo(self.dtype).eps)
 
     def program(self) -> Program:
         """Its inputs start as zero, apart from b, solution, rtol, atol, aim, overshoot, maxiter and pause_at."""
@@ -142,12 +123,10 @@ class RestartLoop(Traceable):
         c.scaled, c.scaled_b = safe_norm(self.scaled(r)), safe_norm(self.scaled(b))
         c.gap = self._gap(c, r_norm, b_norm)
         c.first_norm, c.first_gap = where(first, r_norm, c.first_norm), where(first, c.gap, c.first_gap)
-        misled = ~first & (c.estimate <= c.goal)
-        self._note_progress(c, first, misled)
-        c.status = self._verdict(c, b_norm, first)
+        misled = self._judge(c, b_norm, first)
         self._choose_answer(c, r_norm, b_norm, first)
         c.scale = self._scale(c, r_norm)
-        c.goal = maximum(where(misled, MARGIN, 1.0) * c.tolerance / c.gap / (1 + c.overshoot), self.eps)
+        c.goal = maximum(self._share_allowed(c, misled) / (1 + c.overshoot), self.eps)
         self._method_state(state, "check").r = (
             self.projection.removed_from(r) if self.projection and self.projects_b else r
         )
@@ -189,36 +168,9 @@ class RestartLoop(Traceable):
         c.error = where(zero | (c.x_norm == 0), np.nan, c.sensitivity * scaled / c.x_norm)
         c.looseness = c.tolerance / b_norm
 
-    def _note_progress(self, c: Variables, first: Value, misled: Value) -> None:
-        factor = where(misled, 0.9, 1 - minimum(1e-3, c.steps / c.maxiter))
-        progress = first | (c.gap < factor * c.mark)
-        c.mark = where(progress, c.gap, c.mark)
-        c.marked_at = where(progress, c.iterations, c.marked_at)
-        c.idle = where(progress, 0, c.idle + (c.fault == RUNNING))
-        c.breakdowns = where(progress, 0, c.breakdowns + (c.fault != RUNNING))
-
-    def _verdict(self, c: Variables, b_norm: Value, first: Value) -> Operand:
-        faulty = c.fault != RUNNING
-        rules: list[tuple[Value, Operand]] = [  # the first that holds decides
-            ((b_norm == 0) | (isfinite(b_norm) & isfinite(c.gap) & (c.gap <= c.tolerance)), Status.CONVERGED.value),
-            (isfinite(c.estimate) & (c.estimate > 1 / self.eps), Status.DIVERGED.value),
-            (faulty & (c.fault != Status.BREAKDOWN.value), c.fault),
-            (~(isfinite(c.gap) & isfinite(b_norm)), Status.NON_FINITE.value),
-            (c.gap * self.eps >= c.first_gap, Status.DIVERGED.value),
-            (c.iterations >= c.maxiter, Status.MAX_ITERATIONS.value),
-            (~first & (c.steps == 0), Status.BREAKDOWN.value),
-            ((c.breakdowns >= BREAKDOWN_LIMIT) & (c.iterations - c.marked_at >= self.patience), Status.BREAKDOWN.value),
-            (c.idle >= IDLE_LIMIT, Status.STAGNATED.value),
-        ]
-        status: Operand = RUNNING
-        for condition, verdict in reversed(rules):
-            status = where(condition, verdict, status)
-        return status
-
     def start(self, state: State) -> None:
         c, s = Variables(state), self._method_state(state, "check", steps=0)
-        c.best = where(c.improved, c.solution, c.best)
-        c.steps, c.fault, c.estimate, c.lowest, c.ending = 0, RUNNING, 1.0, 1.0, False
+        self._begin_cycle(c)
         s.r = self._right_hand_side(s.r) / c.scale
         s.x = zeros_like(s.r)
         self.method.start(s)
@@ -236,15 +188,7 @@ class RestartLoop(Traceable):
         c.estimate = self._estimate(c, s, c.estimate)
         c.lowest = minimum(c.lowest, c.estimate)
         state.log("history", c.iterations, c.estimate * self._norm_at_start(c))
-        c.iterations, c.steps = c.iterations + 1, c.steps + 1
-        under_way = (c.estimate > c.goal) & (c.estimate <= 1 / self.eps) & (c.iterations < c.maxiter)
-        self._go_on(state, unless=c.ending | ~under_way)
-
-    def _go_on(self, state: State, unless: Value) -> None:
-        c = Variables(state)
-        state.jump("finish", when=unless)
-        state.jump(HALT, when=c.iterations >= c.pause_at)  # the host has a look, and resumes at a step
-        state.jump("step")
+        self._end_step(state)
 
     def finish(self, state: State) -> None:
         c, s = Variables(state), self._method_state(state, "check")

@@ -44,7 +44,6 @@ class Operator:
 
     _matvec: Callable[[Any, Any], None]  # always leaves the product in its second argument
     _adjoint_matvec: Callable[[Any, Any], None] | None = None
-    _adjoint_function: FunctionType | None = None
     _may_lack_adjoint = False  # every LinearOperator has an rmatvec, and only calling it tells whether it works
 
     def __init__(
@@ -87,6 +86,7 @@ class Operator:
         operator = cls.__new__(cls)
         operator._describe(shape, out_shape, dtype, hermitian, diagonal)
         operator._function, operator._args, operator._matvec = None, (), Matvec(f)
+        operator._adjoint_function = None
         operator._adjoint_matvec = None if adjoint is None else Matvec(adjoint)
         return operator
 
@@ -135,7 +135,7 @@ class Operator:
         return vars(self) | {name: snapshot_of(f) for name in _ROW_FUNCTIONS if (f := getattr(self, name))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.out_shape = state["shape"]  # a pickle of an earlier release has none
+        self.out_shape, self._adjoint_function = state["shape"], None  # a pickle of an earlier release has neither
         vars(self).update(state | {name: restored(state[name]) for name in _ROW_FUNCTIONS if state.get(name)})
 
     def _describe(

@@ -14,16 +14,22 @@ from itersolve.sparse.raw import RawMatrix, raw_matrix
 Given = Operator | RawMatrix
 
 
-def as_given_operator(given: object, name: str) -> Given:
-    return given if isinstance(given, RawMatrix) else as_operator(given, name) or raw_matrix(given, name)
+def as_given_operator(given: object, name: str, *, any_shape: bool = False) -> Given:
+    if isinstance(given, RawMatrix):
+        return given
+    return as_operator(given, name, any_shape=any_shape) or raw_matrix(given, name, any_shape=any_shape)
 
 
 def shape_of_x(given: Given) -> tuple[int, ...]:
-    return given.shape if isinstance(given, Operator) else given.shape[:1]
+    return given.shape if isinstance(given, Operator) else given.shape[1:]
+
+
+def shape_of_b(given: Given) -> tuple[int, ...]:
+    return given.out_shape if isinstance(given, Operator) else given.shape[:1]
 
 
 def rows_of(given: Given) -> int:
-    return math.prod(shape_of_x(given))
+    return math.prod(shape_of_b(given))
 
 
 def device_arrays(given: Given) -> list[DeviceArray]:

@@ -87,10 +87,10 @@ def compressed(dense: SparseMatrix) -> SparseMatrix:
     return order.matrix(dense.values, dense.dtype)
 
 
-def coordinates_of_diagonals(queue: Queue, offsets: Array, length: int, rows: int) -> list[Array]:
+def coordinates_of_diagonals(queue: Queue, offsets: Array, length: int, shape: tuple[int, int]) -> list[Array]:
     """Of the DIA format's values. Those that lie outside the matrix become padding."""
     coordinates = [queue.empty(offsets.size * length, INDEX) for _ in range(2)]
-    queue.run(locate_diagonals, offsets.size * length, offsets, length, rows, *coordinates)
+    queue.run(locate_diagonals, offsets.size * length, offsets, length, *shape, *coordinates)
     return coordinates
 
 
@@ -172,9 +172,9 @@ def locate_nonzeros(
 
 @SetUpKernel
 def locate_diagonals(
-    first: int, end: int, step: int, offsets: Words, length: int, rows: int, row: Indices, column: Indices
+    first: int, end: int, step: int, offsets: Words, length: int, rows: int, width: int, row: Indices, column: Indices
 ) -> None:
     for k in range(first, end, step):
         own_column, offset = k % length, offsets[k // length]
-        is_inside = own_column < rows and own_column - rows < offset <= own_column
+        is_inside = own_column < width and own_column - rows < offset <= own_column
         row[k], column[k] = (own_column - offset, own_column) if is_inside else (rows, 0)

@@ -59,7 +59,7 @@ def _value_order(raw: RawMatrix, queue: Queue, borrow: bool, like: Pattern | Non
         return ValueOrder(like if like is not None and like.is_dense else Pattern.dense(queue, raw.shape), shape)
     if raw.format == "dia":
         offsets = queue.take(raw.indices[0], INT, borrow=True)
-        coordinates = coordinates_of_diagonals(queue, offsets, raw.values.shape[1], raw.shape[0])
+        coordinates = coordinates_of_diagonals(queue, offsets, raw.values.shape[1], raw.shape)
     elif raw.format == "coo":
         coordinates = [_as_indices(queue, array) for array in raw.indices]
     else:

@@ -2,7 +2,7 @@
 
 from itersolve.backends.cuda import rebinding
 from itersolve.backends.kernel import SetUpKernel
-from itersolve.sparse import diagonal, distinct_rows, matrix, pattern, row_sizes, symmetry, tiles
+from itersolve.sparse import adjoint, column_norms, diagonal, distinct_rows, matrix, pattern, row_sizes, symmetry, tiles
 from itersolve.sparse.formats import spans
 
 _ANY = (
@@ -19,6 +19,12 @@ _SPARSE_ON_GPU = (*_SPARSE, spans.look_up)
 
 def usual_kernels(is_dense: bool, on_gpu: bool) -> tuple[SetUpKernel, ...]:
     return _ANY if is_dense else _SPARSE_ON_GPU if on_gpu else _SPARSE
+
+
+def least_squares_kernels(is_dense: bool) -> tuple[SetUpKernel, ...]:
+    checks = pattern.check_starts, pattern.check_columns
+    of_format = (adjoint.turn_blocks,) if is_dense else (*checks, adjoint.split_keys, adjoint.gather_conjugates)
+    return matrix.find_non_finite, column_norms.measure_rows, *of_format
 
 
 def update_kernels(is_sparse: bool, on_gpu: bool) -> tuple[SetUpKernel, ...]:

@@ -112,7 +112,7 @@ def test_a_device_without_cooperative_launch_says_so(simulated):
         itersolve.Solver(line(6), **PERSISTENT)
 
 
-def test_two_row_functions_need_a_graph(cooperative):
+def test_one_kernel_calls_two_row_functions(cooperative):
     def scale(i, u):
         return (2 + i) * u[i]
 
@@ -121,12 +121,9 @@ def test_two_row_functions_need_a_graph(cooperative):
 
     A, M = (itersolve.Operator(f, shape=(5,), dtype=np.float64, hermitian=True) for f in (scale, unscale))
     options = {"method": "bicgstab", "device": "cuda"}
-    with pytest.raises(ValueError, match="A and M are different row functions"):
-        itersolve.Solver(A, M=M, mode="persistent", **options)
-    assert itersolve.solve(A, np.ones(5), M=M, **options).mode == "conditional"
-    alone = itersolve.solve(A, np.ones(5), **options)
-    assert alone.mode == "persistent"
-    np.testing.assert_allclose(alone.x, 1 / np.arange(2, 7), rtol=1e-6)
+    result = itersolve.solve(A, np.ones(5), M=M, **options)
+    assert (result.mode, result.iterations) == ("persistent", 1)
+    np.testing.assert_allclose(result.x, 1 / np.arange(2, 7), rtol=1e-6)
 
 
 def test_too_many_sums_or_a_long_basis_take_a_graph(cooperative, monkeypatch):

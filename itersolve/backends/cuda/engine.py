@@ -193,9 +193,14 @@ def place_in_memory(
     return addresses
 
 
-def load(device: Device, source: KernelSource, callee: Callable[..., object] | None) -> Kernel:
-    """The source may call a user's function."""
+def load(
+    device: Device,
+    source: KernelSource,
+    callee: Callable[..., object] | None = None,
+    *others: Callable[..., object] | None,
+) -> Kernel:
+    """The source may call a user's functions."""
     if callee is None:
         return load_kernel(device, source)
-    with compiling(callee):
-        return load_wrapper(device, source, callee)
+    with compiling(callee, *filter(None, others)):
+        return load_wrapper(device, source, callee, *others)

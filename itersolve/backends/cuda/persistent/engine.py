@@ -40,13 +40,13 @@ class OneKernel(Emitted):
         stages = zip(plan.stages, lanes, strict=True)
         writers = [PersistentWriter(plan, stage, own_lanes, device.warp_size) for stage, own_lanes in stages]
         super().__init__(plan, writers)
+        for writer in writers:
+            writer.callee_number = 0 if writer.callee is None else self.callees.index(writer.callee)
         self.body = plan.phase(body)
         self.iteration = [writer for writer in writers if writer.stage.phase == self.body]
         self.kinds, self.table_words = kinds_of_stage(writers, self.body), table_words(writers, self.body)
         self.source, self.why_not = kernel_source(self.kinds, device), None
-        if len(self.callees) > 1:
-            self.why_not = "A and M are different row functions, and one kernel can call only one"
-        elif (static := static_shared_bytes(writers, device)) > _MOST_STATIC_BYTES:
+        if (static := static_shared_bytes(writers, device)) > _MOST_STATIC_BYTES:
             self.why_not = "one of its stages has more sums than fit in shared memory"
         elif static + 8 * (plan.words + self.table_words) > device.shared_bytes:
             self.why_not = f"the table of its {len(writers):,} stages does not fit in shared memory"
@@ -69,9 +69,8 @@ class PersistentEngine(CudaEngine):
 
     def _load_kernels(self) -> dict[Source, int]:
         emitted, bindings = self.emitted, self.bindings
-        callee = bindings.function(emitted.callees[0]) if emitted.callees else None
-        kernels.prepare_kernels(self._gpu, [*[emitted.source] * (callee is None), copier.SOURCE])
-        self._kernel = load(self._gpu, emitted.source, callee)
+        kernels.prepare_kernels(self._gpu, [*[emitted.source] * (not emitted.callees), copier.SOURCE])
+        self._kernel = load(self._gpu, emitted.source, *map(bindings.function, emitted.callees))
         self._layout = self._layout_of(bindings, self._grid)
         self._table = self.plan.derived((emitted, self._layout), self._make_table)
         sums = max(1, *(writer.partial_sums(bindings) for writer in emitted.writers))

@@ -9,6 +9,7 @@ from itersolve.compiler.nodes import Node
 from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.stage_writer import Parameter, function, indent, unpacked
 from itersolve.compiler.workspace import Workspace
+from itersolve.gpu.kernels import callee_name
 from itersolve.support.dtypes import REAL
 
 STAGE_PARAMETERS = "arguments, integers, reals, sums, parts, barrier"
@@ -24,6 +25,7 @@ class PersistentWriter(RowsWriter):
 
     last_row = "last_row"
     loads_early = False  # shared memory is quick, and a thread past the end would race with the last row's owner
+    callee_number = 0  # among the row functions of the whole kernel
 
     def __init__(self, plan: Plan, stage: Stage, lanes: int | None, warp_size: int) -> None:
         self._warp_size = warp_size
@@ -43,6 +45,8 @@ class PersistentWriter(RowsWriter):
 
     def _body(self) -> list[str]:
         body = ["first_row, last_row = uint32(arguments[0]), uint32(arguments[1])", *unpacked(self.arguments, start=2)]
+        if self.callee_number:
+            body.append(f"kernel = {callee_name(self.callee_number)}")
         body += self._rows()
         body += self._give_sums()
         if self.accumulators:
