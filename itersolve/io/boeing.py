@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from itersolve.io.boeing_header import Header, RightHandSides, read_header
+from itersolve.io import limits
+from itersolve.io.boeing_header import Header, RightHandSides, read_header, read_vector_header
 from itersolve.io.contents import Wanted
 from itersolve.io.fortran_formats import Format
 from itersolve.io.fortran_numbers import Check, Line, content_lines, read_numbers
@@ -23,18 +24,36 @@ def read_boeing(blocks: Iterable[Block], wanted: Wanted) -> "csr_array | HostArr
     """`blocks` begins below the title. The whole file is checked, whichever part is wanted."""
     lines = content_lines(blocks)
     header = read_header(lines)
+    check_shape((header.rows, header.columns), header.indices)
     pointers, indices = _read_structure(lines, header, header.columns, header.indices)
-    check_shape(header.shape, len(indices))
     matrix = _read_matrix(lines, header, pointers, indices)
     vectors = _read_vectors(lines, header, header.right_hand_sides, indices) if header.right_hand_sides else {}
-    for line in lines:  # reading to the end also makes a compressed stream verify its checksum
-        if not line.text.lstrip()[0].isalpha():
-            raise ValueError(f"line {line.number}: the file goes on after all the numbers that its header calls for")
+    _check_end(lines)
     if wanted is Wanted.MATRIX:
         return matrix
     if wanted not in vectors and 1 not in matrix.shape:
         raise ValueError(f"it holds a {header.rows} x {header.shape[1]} matrix, but no {wanted.value}")
     return vectors.get(wanted, matrix)
+
+
+def read_boeing_vectors(blocks: Iterable[Block], wanted: Wanted) -> "csr_array | HostArray":
+    """One of Rutherford-Boeing's supplementary files. `blocks` begins below the title."""
+    lines = content_lines(blocks)
+    header, sides = read_vector_header(lines)
+    if wanted is Wanted.MATRIX:
+        raise ValueError("it is a Rutherford-Boeing file of vectors; the matrix is in a file of its own")
+    vectors = _read_vectors(lines, header, sides, np.empty(0, int))
+    _check_end(lines)
+    return vectors[Wanted.RIGHT_HAND_SIDE]
+
+
+def _check_end(lines: Iterator[Line]) -> None:
+    """Notes may follow the numbers. Reading to the end also makes a compressed stream verify its checksum."""
+    notes = 0
+    for line in lines:
+        notes += len(line.text)
+        if not line.text.lstrip()[0].isalpha() or notes > limits.MAX_FILLER_CHARACTERS:
+            raise ValueError(f"line {line.number}: the file goes on after all the numbers that its header calls for")
 
 
 def _whole_numbers_up_to(largest: int, name: str, bound: str) -> Check:
@@ -132,6 +151,7 @@ def _read_vectors(
         vectors[Wanted.RIGHT_HAND_SIDE] = assembled((np.tile(variables, sides.count), columns, loads), shape)
     else:
         pointers, rows = _read_structure(lines, header, sides.count, sides.entries)
+        check_shape(shape, len(rows))
         triplets = rows, _columns_of(pointers, rows), values(sides.entries, "right-hand sides")
         vectors[Wanted.RIGHT_HAND_SIDE] = assembled(triplets, shape)
     if sides.with_guesses:

@@ -15,6 +15,14 @@ SIGNATURE = re.compile(
     re.MULTILINE,
 )
 
+# Rutherford-Boeing keeps vectors in files of their own. This line has their kind, a name, their field and their sizes.
+VECTOR_SIGNATURE = re.compile(
+    r"^[ \t]*(?P<kind>rhs|sln|est|ord|evl|svl|evc|svc|sbv|sbm|sbp|ipt|icv|lvl|geo|avl)[lrs]?(?P<layout>[dse]?)"
+    r"[ \t].{0,12}?\b(?P<field>[rcip])[ \t]+(?P<rows>[0-9]{1,18})[ \t]+(?P<count>[0-9]{1,18})"
+    r"(?:[ \t]+(?P<entries>[0-9]{1,18}))?[ \t]*$(?=\s*\()",
+    re.MULTILINE | re.IGNORECASE,
+)
+
 _FIELDS = {"R": "real", "C": "complex", "I": "integer", "P": "pattern", "Q": "pattern"}
 _SYMMETRIES = {"U": "general", "R": "general", "S": "symmetric", "H": "hermitian", "Z": "skew-symmetric"}
 _SIZE = re.compile(r"[0-9]{1,18}")
@@ -69,6 +77,22 @@ def read_header(lines: Iterator[Line]) -> Header:
     return Header(type, rows, columns, indices, formats[0], formats[1], formats[2] if has_values else None, sides)
 
 
+def read_vector_header(lines: Iterator[Line]) -> tuple[Header, RightHandSides]:
+    """`lines` begins at the `VECTOR_SIGNATURE`. The vectors are described as those of a matrix with no entries."""
+    line, below = next(lines), _next_line(lines)
+    parts = VECTOR_SIGNATURE.match(f"{line.text.upper()}\n(")
+    if not parts or parts["kind"] not in ("RHS", "SLN", "EST") or parts["layout"] == "E" or parts["field"] == "P":
+        raise ValueError(
+            f"line {line.number}: Rutherford-Boeing data of kind {line.text.split()[0]} is not read; "
+            "only matrices, and assembled right-hand sides, solutions and estimates are"
+        )
+    rows, sparse = int(parts["rows"]), parts["layout"] == "S"
+    check_rows(rows, f"line {line.number}: by its header, the vector")
+    formats = _parse_formats(below, 3 if sparse else 1, False)
+    sides = RightHandSides(int(parts["count"]), sparse, int(parts["entries"] or 0), False, False, formats[-1])
+    return Header(f"{parts['field']}RA", rows, 0, 0, formats[0], formats[int(sparse)], None, sides), sides
+
+
 def _next_line(lines: Iterator[Line]) -> Line:
     if (line := next(lines, None)) is None:
         raise ValueError("the file ends within its Harwell-Boeing header; it may be cut short")
@@ -97,13 +121,13 @@ def _parse_type_and_sizes(line: Line) -> tuple[str, int, int, int]:
     return type, rows, columns, indices
 
 
-def _parse_formats(line: Line, for_the_matrix: int, has_right_hand_sides: bool) -> list[Format]:
+def _parse_formats(line: Line, leading: int, has_right_hand_sides: bool) -> list[Format]:
     texts = split_formats(line.text)
     try:
-        if len(texts) < (needed := for_the_matrix + has_right_hand_sides):
+        if len(texts) < (needed := leading + has_right_hand_sides):
             raise ValueError(f"expected {needed} Fortran formats, such as (16I5), found {quoted(line.text.strip())}")
         # A pattern may or may not name a format for the values that it lacks.
-        return [parse_format(text) for text in texts[:for_the_matrix] + texts[-1:] * has_right_hand_sides]
+        return [parse_format(text) for text in texts[:leading] + texts[-1:] * has_right_hand_sides]
     except ValueError as error:
         raise ValueError(f"line {line.number}: {error}") from None
 

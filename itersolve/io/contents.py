@@ -45,16 +45,16 @@ def choose_member(names: Iterable[str], wanted: Wanted) -> str:
     if wanted is not Wanted.MATRIX:
         chosen = called(f"{main}_b") or chosen  # the matrix's own file may hold vectors too
     if len(chosen) != 1 or not all(stem == main or stem.startswith(f"{main}_") for stem, _ in known.values()):
-        kind = "matrix" if any(rank for _, rank in known.values()) else ".mtx"
+        noun = "matrix" if any(rank for _, rank in known.values()) else ".mtx"
         raise ValueError(
-            f"the archive holds {len(known)} {kind} files ({listing(sorted(known))}); "
+            f"the archive holds {len(known)} {noun} files ({listing([repr(name) for name in sorted(known)])}); "
             "unpack it and name the one you want"
         )
     return chosen[0]
 
 
 def listing(names: list[str]) -> str:
-    return ", ".join(repr(name[:80]) for name in names[:_LISTED]) + (", …" if len(names) > _LISTED else "")
+    return ", ".join(name[:100] for name in names[:_LISTED]) + (", …" if len(names) > _LISTED else "")
 
 
 def _is_hidden(name: str) -> bool:

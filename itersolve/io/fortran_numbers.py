@@ -67,7 +67,7 @@ def _fields(line: Line, expected: int, format: Format, widest: int) -> list[str]
     text = line.text if format.letter == "I" else _SPACED_EXPONENT.sub("+", line.text)
     words = text.split()
     # Fields that touch make a word that is wider than any one of them.
-    if len(words) == expected or max(map(len, words)) <= widest:
+    if max(map(len, words)) <= widest or (len(words) == expected and all(word.count(".") < 2 for word in words)):
         return words
     fields = [text[column] for column in format.columns[:expected]]
     end = format.columns[expected - 1].stop
@@ -117,14 +117,14 @@ def _checked_numbers(words: list[str], line_numbers: list[int], format: Format, 
     def lacking(sign: str) -> NDArray[np.bool_]:
         if text.count(sign) == len(words):
             return np.zeros(len(words), bool)
-        return np.array([sign not in word for word in spelled]) & (numbers != 0)
+        return np.array([sign not in word and float(word) != 0 for word in spelled], bool)
 
     # Fortran never writes these two forms. It would shift their decimal points, and other readers would not.
     if format.decimals:
         refuse(lacking("."), f"{{}} has no decimal point, and {format.text} would imply one; write the point")
-    if format.scale and format.letter != "F":
+    if format.scale and format.letter in "ED":
         refuse(lacking("e"), f"{{}} has no exponent, and the P of {format.text} would scale it; write the exponent")
-    elif format.scale:
+    elif format.scale and format.letter == "F":  # what G writes without an exponent, it does not scale
         numbers = np.array([word if "e" in word else f"{word}e{-format.scale}" for word in spelled], np.float64)
     refuse(~np.isfinite(numbers), "{} is not finite in double precision")
     for wrong, cause in check(numbers) if check else ():

@@ -23,7 +23,7 @@ def read_market(first: Block, rest: Iterator[Block]) -> "csr_array | HostArray":
     check_shape(header.shape, len(table))
     values = _values(table, header)
     if not header.sparse:
-        return _dense(narrowed(values) if header.single_precision else values, header)
+        return dense_matrix(values, header)
     indices = index_type(header.shape)
     triplets = table[:, 0].astype(indices) - 1, table[:, 1].astype(indices) - 1, values
     del table
@@ -38,8 +38,10 @@ def _values(table: Table, header: Header) -> HostArray:
     return (parts.view(np.complex128) if header.field == "complex" else parts).ravel()
 
 
-def _dense(values: HostArray, header: Header) -> HostArray:
+def dense_matrix(values: HostArray, header: Header) -> HostArray:
     """The file lists columns; of a matrix with a symmetry, their parts in the lower triangle."""
+    if header.single_precision:
+        values = narrowed(values)
     if header.symmetry == "general":
         return np.ascontiguousarray(values.reshape(header.shape, order="F"))
     A = np.zeros(header.shape, values.dtype)

@@ -9,6 +9,7 @@ from itersolve.io.text import SINGLE_PRECISION_NOTE, Block, quoted
 from itersolve.sparse.limits import check_entries, check_rows
 
 BANNER = re.compile(r"^[ \t\ufeff]*%{1,2}[ \t]*MatrixMarket\b(.*)", re.IGNORECASE | re.MULTILINE)
+NO_BANNER = "no %%MatrixMarket banner, such as '%%MatrixMarket matrix coordinate real general'"
 
 _VALUE_FIELDS = {"real": 1, "double": 1, "integer": 1, "unsigned-integer": 1, "complex": 2, "pattern": 0}
 _BANNER_WORDS = {
@@ -43,7 +44,7 @@ def read_header(first: Block, rest: Iterator[Block]) -> tuple[Header, Iterator[B
     """Gives the header and the blocks that follow it. A title may stand above the banner."""
     banner = BANNER.search(first.text)
     if banner is None:
-        raise ValueError("no %%MatrixMarket banner, such as '%%MatrixMarket matrix coordinate real general'")
+        raise ValueError(NO_BANNER)
     banner_line = first.first_line + first.text.count("\n", 0, banner.start())
     sparse, field, symmetry = _parse_banner(banner_line, banner[1])
     single_precision = False

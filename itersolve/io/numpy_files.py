@@ -11,7 +11,7 @@ from numpy.lib import format as npy
 from itersolve.io.limits import check_shape
 from itersolve.io.precision import as_finite_floats, check_sums
 from itersolve.io.text import quoted
-from itersolve.io.unpack import CHUNK_BYTES, check_promised_size, open_zip_member
+from itersolve.io.unpack import open_zip_member, read_promised
 from itersolve.sparse.structure import checked_sparse
 from itersolve.support.dtypes import HostArray
 
@@ -31,12 +31,9 @@ def read_npy(stream: IO[bytes]) -> HostArray:
     if dtype.hasobject:
         raise ValueError("it holds pickled objects, which are never loaded; use scipy.sparse.save_npz for a matrix")
     size = math.prod(shape) * dtype.itemsize
-    check_promised_size(stream, size)
-    content = bytearray()
+    content = read_promised(stream, max(size, 0))
     # Reading to the end is what makes a compressed stream verify its checksum.
-    while len(content) <= size and (chunk := stream.read(CHUNK_BYTES)):
-        content += chunk
-    if len(content) != size:
+    if len(content) != size or stream.read(1):
         found = f"only {len(content)}" if len(content) < size else "more"
         raise ValueError(f"shape {shape} of {dtype} takes {size} bytes, but the file holds {found}")
     return np.frombuffer(content, dtype).reshape(shape, order="F" if fortran_order else "C")

@@ -12,6 +12,8 @@ from itersolve.io.unpack import CHUNK_BYTES, first_bytes
 # Text has no room for a type, so a written file carries this comment when its values are single precision.
 SINGLE_PRECISION_NOTE = "single precision"
 
+SAVE_FROM_OCTAVE = "save it with save('-v7', 'A.mat', 'A')"
+
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = [
     ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
@@ -20,7 +22,7 @@ _MARKS = [
 _IMPOSTORS = [
     ((b"<!doctype html", b"<html"), "this is an HTML page; download the raw file instead"),
     ((b"version https://git-lfs",), "this is a Git LFS pointer; fetch the file with `git lfs pull`"),
-    ((b"matlab 5.0 mat-file", b"matlab 7.3 mat-file"), "MATLAB files are not read; save it as Matrix Market"),
+    ((b"\x89hdf", b"octave-1-"), f"HDF5 and Octave's own binary files are not read; in Octave, {SAVE_FROM_OCTAVE}"),
 ]
 _CONTENT = re.compile(r"^[^\S\n]*[^\s%#]", re.MULTILINE)
 # Fortran drops the letter to make room for a third digit of exponent.

@@ -48,10 +48,18 @@ def mirrored(values: HostArray, symmetry: str) -> HostArray:
 
 
 def _summed(triplets: Triplets, shape: tuple[int, int]) -> "csr_array":
-    from scipy.sparse import coo_array
+    from scipy.sparse import coo_array, csr_array
 
     rows, columns, values = triplets
-    return coo_array((values, (rows, columns)), shape=shape).tocsr()
+    if len(rows) > np.iinfo(rows.dtype).max or (rows[1:] < rows[:-1]).any():
+        return coo_array((values, (rows, columns)), shape=shape).tocsr()
+    # Entries that are listed by rows need not move.
+    pointers = np.zeros(shape[0] + 1, rows.dtype)
+    ends = np.flatnonzero(np.append(rows[1:] != rows[:-1], len(rows) > 0))
+    pointers[rows[ends] + 1] = ends + 1
+    A = csr_array((values, columns, np.maximum.accumulate(pointers)), shape=shape)
+    A.sum_duplicates()
+    return A
 
 
 def _one_triangle(triplets: Triplets, shape: tuple[int, int], symmetry: str, general: str) -> Triplets:

@@ -52,6 +52,15 @@ def check_promised_size(stream: IO[bytes], size: int) -> None:
         check_unpacked_size(size)
 
 
+def read_promised(stream: IO[bytes], size: int) -> bytearray:
+    """Up to `size` bytes. Memory is taken as they arrive, since a header may promise any number."""
+    check_promised_size(stream, size)
+    content = bytearray()
+    while chunk := stream.read(min(size - len(content), CHUNK_BYTES)):
+        content += chunk
+    return content
+
+
 def open_zip_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     try:
         return io.BufferedReader(_Guarded(archive.open(name), "zip"))

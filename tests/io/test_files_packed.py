@@ -16,15 +16,6 @@ VALUES = [[3, 0], [4, 0]]
 DENSE = np.array([[1.0, 0, 2, 0], [0, 3, 0, 4]])
 
 
-@pytest.fixture
-def saved(tmp_path):
-    def save(content):
-        (tmp_path / "file").write_bytes(content)
-        return tmp_path / "file"
-
-    return save
-
-
 def tarred(members):
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz") as archive:
