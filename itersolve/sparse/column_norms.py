@@ -37,6 +37,8 @@ class ColumnNorms(NamedTuple):
     @classmethod
     def of(cls, adjoint: SparseMatrix) -> ColumnNorms:
         queue, pattern, columns = adjoint.queue, adjoint.pattern, adjoint.shape[0]
+        if not pattern.entries:  # a dense one would still have a width
+            return cls(adjoint, queue.zeros(columns, INT), 0.0, 0.0, 0)
         bits, report = queue.empty(columns, INT), queue.report(3)
         given = pattern.starts, pattern.width, adjoint.values, bits, report
         queue.run(measure_rows, columns, *given, work=pattern.row_work)

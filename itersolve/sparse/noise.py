@@ -1,5 +1,7 @@
 """Random vectors that are made where they are used, and are the same in every run."""
 
+from __future__ import annotations
+
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Reals, scramble
 from itersolve.backends.queue import Queue
