@@ -49,7 +49,9 @@ def read_numbers(lines: Iterator[Line], count: int, format: Format, name: str, c
         words: list[str] = []
         line_numbers: list[int] = []
         for line in lines:
-            fields = _fields(line, min(count - found, len(format.columns)), format, widest)[: count - found]
+            fields = _fields(line, min(count - found, len(format.columns)), format, widest)
+            if len(fields) > count - found:
+                raise ValueError(f"line {line.number}: the header calls for {count} {name}, but the file holds more")
             if not line.ended:
                 _check_whole(line, previous, len(fields), format)
             words += fields
@@ -67,15 +69,19 @@ def _fields(line: Line, expected: int, format: Format, widest: int) -> list[str]
     text = line.text if format.letter == "I" else _SPACED_EXPONENT.sub("+", line.text)
     words = text.split()
     # Fields that touch make a word that is wider than any one of them.
-    if max(map(len, words)) <= widest or (len(words) == expected and all(word.count(".") < 2 for word in words)):
+    apart = max(map(len, words)) <= widest or (len(words) == expected and all(word.count(".") < 2 for word in words))
+    if apart and len(words) <= expected:
         return words
+    # Fortran reads no further than it must, and published files have leftovers and labels after their numbers.
     fields = [text[column] for column in format.columns[:expected]]
     end = format.columns[expected - 1].stop
     # A number ends in its field's last column, except under G. If one does not, the line has been shifted.
     aligned = format.letter == "G" or (len(text) >= end and not any(field[-1].isspace() for field in fields))
-    overlong = expected == len(format.columns) and text[end : end + 1].strip()
+    overlong = (apart or expected == len(format.columns)) and text[end : end + 1].strip()
     if aligned and not overlong and all(len(field.split()) == 1 for field in fields):
         return [field.strip() for field in fields]
+    if apart:
+        return words
     if ";" in text or "," in text:
         raise ValueError(f"line {line.number}: it has commas or semicolons; the format needs spaces and decimal points")
     hint = "" if line.ended else "; the file may be cut short"
