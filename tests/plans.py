@@ -12,7 +12,7 @@ from itersolve.sparse.storage import stored_matrix
 
 
 def imported(A, queue=HOST):
-    """A dense or CSR matrix. Unlike a user's, it need not be square."""
+    """A dense or CSR matrix."""
     if isinstance(A, np.ndarray):
         raw = RawMatrix("A", "dense", A.shape, A)
     else:

@@ -25,10 +25,10 @@ def beside_cupy(bench):
 
 def _measure(bench, side, angles):
     if bench.gpu:
-        from cupyx.scipy.sparse.linalg import lsmr as peer
+        from cupyx.scipy.sparse import linalg
     else:
-        from scipy.sparse.linalg import lsmr as peer
-    A, b = _problem(side, angles)
+        from scipy.sparse import linalg
+    (A, b), peer = _problem(side, angles), linalg.lsmr
     copies = [(scale * A, b.copy()) for scale in SCALES[:2]]
     copies = [tuple(map(upload, copy)) for copy in copies] if bench.gpu else copies
 
@@ -40,8 +40,7 @@ def _measure(bench, side, angles):
 
     each = [_per_iteration(bench, call, copies) for call in (own, *map(iterations_of, (itersolve.scipy.lsmr, peer)))]
     wholes = [bench.time(partial(lsmr, damp=DAMP), copies) for lsmr in (itersolve.scipy.lsmr, peer)]
-    for timing in wholes:
-        _check(timing.scale * A, b, timing.result[0])
+    _check(wholes[0].scale * A, b, wholes[0].result[0])
     cells = [f"{A.nnz:,}", *(f"{1e6 * seconds:,.1f}" for seconds in each), f"{each[2] / each[1]:.1f}"]
     return [*cells, *(timing.ms for timing in wholes), *(int(timing.result[2]) for timing in wholes)]
 

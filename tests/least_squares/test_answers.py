@@ -80,6 +80,10 @@ def test_of_many_solutions_it_finds_the_nearest(where, method, A):
 def test_weak_damping_does_not_hide_the_null_space(where):
     A = DEFICIENT * UNEVEN
     assert error(solved(A, B, damp=1e-7, device=where).x, shortest_solution(A, B)) < 1e-5
+    wide = TALL.T * np.geomspace(1, 100, 24)
+    scaled, loose = (solved(wide, B[:8], damp=10.0, rtol=rtol, device=where) for rtol in (1e-8, 1e-4))
+    assert (scaled.preconditioner, loose.preconditioner) == ("jacobi", None)
+    assert error(scaled.x, shortest_solution(wide, B[:8], 10.0)) < 1e-4
 
 
 @methods

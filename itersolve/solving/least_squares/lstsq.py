@@ -13,7 +13,7 @@ from itersolve.result import Attempt, Result, Status
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.least_squares.advice import warn_of_failure
 from itersolve.solving.least_squares.problem import Arguments, Problem, set_up
-from itersolve.solving.least_squares.run import CompiledLeastSquares, Outcome
+from itersolve.solving.least_squares.run import CompiledLeastSquares, Outcome, most_mismatch
 from itersolve.solving.least_squares.scaling import Choice, automatic_choices, forced_choice, passes_trial
 from itersolve.solving.progress import with_progress_bar
 from itersolve.solving.request import checked_limits, default_limits
@@ -72,10 +72,11 @@ def lstsq(
         progress, warn = check_flag("progress", progress), check_flag("warn", warn)
         given = Arguments(A, b, x0, _checked_matrix(M))
         limits = default_limits(given.precision, max(given.rows, given.columns)) | limits
+        limits["most_mismatch"] = most_mismatch(limits["rtol"], given.precision.working)
         target, x = given.target(device, mode, unroll, check_flag("history", history)), given.new_x()
     with set_up(given, target, stream, clock) as problem:
         with clock.running():
-            choices = _choices(problem, M, damp)
+            choices = _choices(problem, M, damp, limits["rtol"])
         for choice in choices:
             with clock.running():
                 compiled = CompiledLeastSquares(problem, iteration, choice.M, damp)
@@ -103,14 +104,14 @@ def _checked_matrix(M: object) -> Given | None:
     return None if M is None or isinstance(M, str) else as_given_operator(M, "M")
 
 
-def _choices(problem: Problem, M: object, damp: float) -> list[Choice]:
+def _choices(problem: Problem, M: object, damp: float, rtol: float) -> list[Choice]:
     if (given := problem.given.M) is not None:
         operator = linear_operator(given, "M", problem.A.columns, problem.queue)
         name = "matrix" if operator.has_entries else "operator"
         return [Choice(Product(operator.stored(problem.given.precision.working)), name)]
     if M is None:
         return [Choice(IDENTITY, None)]
-    return [forced_choice(problem, damp)] if M == "jacobi" else automatic_choices(problem, damp)
+    return [forced_choice(problem, damp)] if M == "jacobi" else automatic_choices(problem, damp, rtol)
 
 
 def _timed_solve(

@@ -14,12 +14,16 @@ from itersolve.preconditioners.preconditioner import SetUpPreconditioner
 from itersolve.result import Status
 from itersolve.solving.least_squares.problem import Problem
 from itersolve.solving.request import NEVER
-from itersolve.support.dtypes import BOOL, HostArray
+from itersolve.support.dtypes import BOOL, DType, HostArray
 from itersolve.support.handles import Cancellation
 from itersolve.support.interrupts import uninterrupted
 
-# An adjoint that is off by a share moves the gradient by about as much, so it may be off by the tolerance.
 _LEAST_MISMATCH_IN_EPS, _MOST_MISMATCH = 1000, 1e-3
+
+
+def most_mismatch(tolerance: float, dtype: DType) -> float:
+    """Between an operator and its adjoint. It moves the gradient by about as much, so it may be the tolerance."""
+    return min(max(tolerance, _LEAST_MISMATCH_IN_EPS * float(np.finfo(dtype).eps)), _MOST_MISMATCH)
 
 
 class Outcome(NamedTuple):
@@ -59,10 +63,8 @@ class CompiledLeastSquares:
     def run(self, settings: Mapping[str, float], b: Vector | None, x0: Vector | None, keeps_history: bool) -> Outcome:
         """None stands for zeros. The history is a ring on the device, so the loop pauses whenever that is full."""
         engine, cancellation, history = self.engine, Cancellation(), []
-        rounding = _LEAST_MISMATCH_IN_EPS * float(np.finfo(engine.plan.dtype).eps)
-        own = {"damp": self._damp, "most_mismatch": min(max(settings["rtol"], rounding), _MOST_MISMATCH)}
         with engine.active():
-            engine.reset({**settings, **own, "pause_at": HISTORY_SIZE if keeps_history else NEVER})
+            engine.reset({**settings, "damp": self._damp, "pause_at": HISTORY_SIZE if keeps_history else NEVER})
             engine.start("prepare", inputs={"b": b, "solution": x0})
             launches = engine.complete(cancellation)
             while engine.get("status") == RUNNING:
@@ -72,7 +74,7 @@ class CompiledLeastSquares:
                 launches += engine.complete(cancellation)
             if keeps_history:
                 history.append(engine.read_log("history", engine.get("iterations") - HISTORY_SIZE * len(history)))
-        if (mismatch := engine.get("mismatch")) > own["most_mismatch"]:
+        if (mismatch := engine.get("mismatch")) > engine.get("most_mismatch"):
             raise ValueError(
                 f"the adjoint is not that of A: for random u and v, uᴴ(A v) and (Aᴴ u)ᴴ v differ by {mismatch:.1e} of "
                 "their usual size. It must be the conjugate transpose, at the boundaries too"

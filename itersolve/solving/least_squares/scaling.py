@@ -20,7 +20,8 @@ from itersolve.sparse.noise import noise
 from itersolve.support.dtypes import real_part
 
 UNEVEN = 10  # the ratio of two columns' norms, below which scaling gains less than a trial costs
-STRONG_DAMPING = 1e-2  # of the largest column. Weaker damping lets the tolerance hide a part in the null space
+# The tolerance can hide a part of x in the null space, of about `rtol (‖A‖ / damp)²`. Strong damping keeps it below:
+MOST_HIDDEN = 1e-4
 
 # A trial solves `A x = 0` from a random guess, of which the part in the null space stays: about 1 for each dimension.
 # By the bits of the precision: the residual that it aims for, and the most that may then be left of the guess.
@@ -34,17 +35,18 @@ class Choice(NamedTuple):
     needs_trial: bool = False
 
 
-def automatic_choices(problem: Problem, damp: float) -> list[Choice]:
+def automatic_choices(problem: Problem, damp: float, rtol: float) -> list[Choice]:
     """In order. The last needs no trial."""
     if problem.entries_of_adjoint is None:
         return [Choice(IDENTITY, None)]
     norms = ColumnNorms.of(problem.entries_of_adjoint)
     smallest, largest = math.hypot(norms.smallest, damp), math.hypot(norms.largest, damp)
     # A step multiplies by A twice before it divides. One factor for all columns keeps that in range.
-    reach = float(np.finfo(problem.given.precision.working).max) ** 0.25
+    limits = np.finfo(problem.given.precision.working)
+    reach = float(limits.max) ** 0.25
     is_moderate = largest == 0 or 1 / reach < largest < reach
     unscaled = Choice(IDENTITY if is_moderate else _scaling(problem, norms, damp, floor=largest), None)
-    is_strongly_damped = damp >= STRONG_DAMPING * norms.largest
+    is_strongly_damped = damp >= math.sqrt(max(rtol, float(limits.eps)) / MOST_HIDDEN) * norms.largest
     if largest <= UNEVEN * smallest or (norms.filled > problem.given.rows and not is_strongly_damped):
         return [unscaled]
     scaled = Choice(_scaling(problem, norms, damp), "jacobi", needs_trial=not is_strongly_damped)

@@ -12,7 +12,7 @@ from itersolve.operators.function import Operator
 from itersolve.preconditioners.preconditioner import IDENTITY
 from itersolve.result import Status
 from itersolve.solving.least_squares.problem import Arguments, set_up
-from itersolve.solving.least_squares.run import CompiledLeastSquares, Outcome
+from itersolve.solving.least_squares.run import CompiledLeastSquares, Outcome, most_mismatch
 from itersolve.solving.request import NEVER
 from itersolve.solving.set_up_clock import SetUpClock
 from itersolve.solving.vectors import as_given
@@ -82,6 +82,7 @@ def solve_by_rules(given: Arguments, method: LSQR, rules: Rules, wants_variances
         "atol": max(rules.atol, rounding),
         "rtol": max(rules.btol, rounding),
         "most_condition": min(rules.conlim or math.inf, 1 / rounding),
+        "most_mismatch": most_mismatch(rules.atol, given.A.dtype),
         "tolerance": 1.0,
         "maxiter": min(rules.maxiter, NEVER),
     }
