@@ -161,7 +161,8 @@ def _view(array: Any, name: str) -> Vector:
 
 def _checked_shape(shape: tuple[int, ...], name: str, any_shape: bool) -> tuple[int, int]:
     if len(shape) != 2:
-        raise ValueError(f"{name} must be a {'' if any_shape else 'square '}matrix, but has shape {tuple(shape)}")
+        needed = "have rows and columns" if any_shape else "be a square matrix"
+        raise ValueError(f"{name} must {needed}, but has shape {tuple(shape)}")
     if not any_shape and shape[0] != shape[1]:
         raise not_square(name, f"must be a square matrix, but has shape {tuple(shape)}")
     check_rows(max(shape), name)

@@ -189,7 +189,7 @@ def test_x_has_the_form_of_b(where):
         ({"x0": B}, ValueError, "A has 8 columns"),
         ({"b": B * np.nan}, ValueError, r"b\[0\] is NaN"),
         ({"A": sp.csr_array(np.where(TALL[20, 3] == TALL, np.inf, TALL))}, ValueError, r"A\[20, 3\] is infinite"),
-        ({"A": B}, ValueError, "must be a matrix"),
+        ({"A": B}, ValueError, "must have rows and columns"),
         ({"damp": -1}, ValueError, "damp must be at least 0"),
         ({"method": "cg"}, ValueError, "'lsmr', 'lsqr'"),
         ({"M": "amg"}, ValueError, "'auto', 'jacobi'"),
