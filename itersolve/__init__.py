@@ -1,5 +1,8 @@
 """Iterative solvers whose loop never leaves the GPU."""
 
+from importlib import import_module
+from types import ModuleType
+
 from itersolve import gallery, methods, preconditioners, scipy
 from itersolve.comparison import compare
 from itersolve.errors import AccuracyWarning, ConvergenceWarning, Error
@@ -37,3 +40,10 @@ __all__ = [
     "solve",
     "solve_many",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """`itersolve.torch` and `itersolve.jax` are imported at their first use, since each imports its framework."""
+    if name not in ("torch", "jax"):
+        raise AttributeError(f"module 'itersolve' has no attribute {name!r}")
+    return import_module(f"itersolve.{name}")

@@ -13,7 +13,8 @@ PACKAGE = Path(itersolve.__file__).parent
 LAYERS = [
     "__main__ __init__",
     "cli",
-    "io gallery scipy comparison",
+    "io gallery scipy comparison torch jax",
+    "gradients",
     "loops",
     "solving",
     "methods",
@@ -51,5 +52,6 @@ def test_imports(path):
 
 
 def test_importing_the_package_loads_nothing_heavy():
-    program = "import sys, itersolve; print(*{'cuda', 'numba', 'llvmlite', 'scipy', 'matplotlib'} & set(sys.modules))"
+    heavy = {"cuda", "numba", "llvmlite", "scipy", "matplotlib", "torch", "jax"}
+    program = f"import sys, itersolve; print(*{heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""

@@ -5,12 +5,19 @@ None of these libraries is imported here. If an array of one is given, it has be
 
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+from itersolve.support.dtypes import in_precision_of
+
 _LIBRARIES = ("torch", "cupy", "cupyx", "jaxlib", "jax", "numba")
+_DIFFERENTIABLE = ("A", "b", "B", "values")
+
+
+class InFixedPrecision:
+    """Marks an array whose owner has settled the solution's precision: it is that of the array."""
 
 
 def library_of(array: object) -> str:
@@ -42,18 +49,30 @@ def check_readable(array: Any, name: str) -> None:
 def _check_tensor(tensor: Any, name: str) -> None:
     torch = sys.modules["torch"]
     if tensor.requires_grad:
-        raise TypeError(f"{name} requires gradients, which itersolve does not carry: pass {name}.detach()")
+        raise TypeError(f"{name} requires gradients, {_who_carries_gradients(name, 'torch')}pass {name}.detach()")
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise TypeError(f"{name} has a tangent, {_who_carries_gradients(name, 'torch')}pass {name}.detach()")
     if hasattr(tensor, "get_mask"):
         raise ValueError(f"{name} is a masked tensor: pass {name}.to_tensor(value)")
     if hasattr(tensor, "device_mesh"):
         raise ValueError(f"{name} is sharded over several devices, and must be on one: pass {name}.full_tensor()")
     if tensor.is_meta or torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        raise TypeError(f"{name} is a meta tensor, or is traced by torch.func, so it has no entries to read")
+        raise TypeError(
+            f"{name} is a meta tensor, or is traced by torch.func, so it has no entries to read. "
+            "itersolve.torch.solve works under torch.func, for b and a matrix's values"
+        )
+
+
+def _who_carries_gradients(name: str, framework: str) -> str:
+    if name in _DIFFERENTIABLE:
+        return f"which only itersolve.{framework}.solve carries: use that, or "
+    return f"and itersolve.{framework}.solve is differentiable only in b and in a matrix's values: "
 
 
 def _check_jax_array(array: Any, name: str) -> None:
     if isinstance(array, sys.modules["jax"].core.Tracer):
-        raise TypeError(f"{name} is a JAX tracer, which has no entries yet: call itersolve outside jit, grad and vmap")
+        who = _who_carries_gradients(name, "jax")
+        raise TypeError(f"{name} is a JAX tracer, {who}make this call outside jit, grad and vmap")
     if library_of(array) != "jaxlib":
         return
     if array.is_deleted():
@@ -78,6 +97,8 @@ def note_write(array: object) -> None:
 
 def dtype_held(like: object, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The type in which the library of an array holds such entries. By default, JAX has no double precision."""
+    if isinstance(like, InFixedPrecision):
+        return in_precision_of(dtype, np.result_type(cast(Any, like).dtype, np.complex64))
     return np.dtype(sys.modules["jax"].dtypes.canonicalize_dtype(dtype)) if library_of(like) == "jaxlib" else dtype
 
 

@@ -14,7 +14,7 @@ from itersolve.backends.primitives import Indices, Singles, Values, Words, atomi
 from itersolve.backends.queue import Queue
 from itersolve.gpu.memory import Array, GpuArray
 from itersolve.sparse.limits import check_entries
-from itersolve.sparse.pattern import Pattern, survey
+from itersolve.sparse.pattern import Pattern, find_difference, survey
 from itersolve.sparse.search import locate, position_of, system_of
 from itersolve.support.dtypes import INDEX, DType
 
@@ -81,6 +81,14 @@ class SparseMatrix:
     def first_non_finite(self) -> int | None:
         """Its position among the values."""
         return first_non_finite(self.queue, self.values)
+
+    def equals(self, other: SparseMatrix) -> bool:
+        """Whether it has the same pattern, as one object, and the same values to the bit."""
+        if self.pattern is not other.pattern or (self.dtype, self.systems) != (other.dtype, other.systems):
+            return False
+        own, others, differs = self.values.view(INDEX), other.values.view(INDEX), self.queue.report(1)
+        self.queue.run(find_difference, own.size, own, others, differs)
+        return not self.queue.read(differs)[0]
 
     def on_pattern(self, pattern: Pattern) -> SparseMatrix | None:
         """The same matrix with zeros where that has more entries. None if it lacks any."""

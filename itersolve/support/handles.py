@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from itersolve.support.interrupts import uninterrupted
 
@@ -111,6 +111,16 @@ class Handle(Generic[T]):
 Start = Callable[[Cancellation], Callable[[], T]]
 
 
+class Borrower(Protocol):
+    """Uses a lock's owner between the other calls, and leaves it changed."""
+
+    def wait(self) -> None:
+        """For the uses that it has queued. They need the lock, so a call must not take that first."""
+
+    def give_back(self) -> None:
+        """Undoes its changes, once a call has its turn."""
+
+
 class CallLock:
     """Lets one call at a time use a solver or a loop.
 
@@ -124,16 +134,21 @@ class CallLock:
         self._in_call = self._changing = False
         self._submitted: _Ending | None = None  # not the handle, which holds its result
         self._completing: threading.Thread | None = None
+        self.borrower: Borrower | None = None
         _call_locks.add(self)
 
     def run(self, start: Start[T], abort: Callable[[], None]) -> T:
         """`start` queues the work, and returns a function that waits for its outcome. `abort` follows a failure."""
         if self._completing is not None:  # before the lock, whose holder may be waiting for that thread
             self._refuse_if(self._completing is threading.current_thread())
+        if self.borrower is not None:
+            self.borrower.wait()
         with self._lock:
             cancellation = self._wait_for_turn()
             try:
                 self._in_call = True
+                if self.borrower is not None:
+                    self.borrower.give_back()
                 return start(cancellation)()
             except BaseException:
                 abort()
@@ -186,6 +201,8 @@ class CallLock:
 
     def close(self, release: Callable[[], None]) -> None:
         """Cancels the current run, refuses later ones, and calls `release` once nothing runs."""
+        if self.borrower is not None:
+            self.borrower.wait()
         self._refusal = f"this {self._owner} is closed"
         if self._current is not None:
             self._current.request()
@@ -194,6 +211,7 @@ class CallLock:
             self._wait_until_idle()
             with uninterrupted():
                 release()
+                self.borrower = None
 
     def check_open(self) -> None:
         if self._refusal is not None:

@@ -1,0 +1,1 @@
+"""What the differentiable solves of PyTorch and JAX share. Nothing here imports either."""
