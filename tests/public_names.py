@@ -8,6 +8,7 @@ import dataclasses
 import enum
 import inspect
 import textwrap
+from pathlib import Path
 
 import typer.main
 
@@ -22,6 +23,7 @@ from itersolve.solving.embedded import recording
 from itersolve.support import handles, profiles
 
 MODULES = (itersolve, itersolve.methods, itersolve.preconditioners, itersolve.scipy, itersolve.gallery)
+FRAMEWORKS = ("torch", "jax")
 RETURNED = (
     itersolve.result.Attempt,
     handles.Handle,
@@ -86,6 +88,14 @@ def describe(name, thing, is_made_by_users=True):
     return [name + (signature(thing) if is_made_by_users else "") + ": a Method" * is_method, *fields, *methods]
 
 
+def signatures_in_source(path):
+    """Of a module that cannot be imported without its framework."""
+    functions = [node for node in ast.parse(path.read_text("utf-8")).body if isinstance(node, ast.FunctionDef)]
+    for argument in (node for function in functions for node in ast.walk(function.args) if isinstance(node, ast.arg)):
+        argument.annotation = None
+    return [f"{function.name}({ast.unparse(function.args)})" for function in functions if is_public(function.name)]
+
+
 def commands():
     for name, command in COMMANDS.items():
         yield " ".join(["itersolve", name, *(flag for p in command.params for flag in (*p.opts, *p.secondary_opts))])
@@ -98,6 +108,8 @@ def listings():
         things = {name: getattr(module, name) for name in module.__all__}
         described = (describe(name, thing) for name, thing in things.items() if not inspect.ismodule(thing))
         lines[f"`{module.__name__}`"] = [line for description in described for line in description]
+    for name in FRAMEWORKS:
+        lines[f"`itersolve.{name}`"] = signatures_in_source(Path(itersolve.__file__).with_name(f"{name}.py"))
     lines["What calls return"] = [line for kind in RETURNED for line in describe(kind.__name__, kind, False)]
     lines["Command line"] = list(commands())
     wrap = textwrap.TextWrapper(110, subsequent_indent=" " * 8, break_on_hyphens=False, break_long_words=False).fill

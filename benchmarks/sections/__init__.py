@@ -1,6 +1,21 @@
 """What whole_solve.py measures. A section is a function from a `Bench` to its tables."""
 
-from sections import drift, large, long_rows, many, memory, multigrid, multigrid_on_cpu, real, small, startup
+from sections import (
+    drift,
+    gradients,
+    large,
+    least_squares,
+    long_rows,
+    many,
+    memory,
+    multigrid,
+    multigrid_on_cpu,
+    reading,
+    real,
+    small,
+    startup,
+    transposed,
+)
 
 SECTIONS = {
     "families": large.whole_solves,
@@ -19,5 +34,9 @@ SECTIONS = {
     "long-rows": long_rows.by_mode,
     "many": many.beside_one,
     "routes": many.routes,
+    "transposed": transposed.beside_an_update,
+    "gradients": gradients.forward_and_backward,
+    "least-squares": least_squares.beside_cupy,
+    "reading": reading.beside_scipy,
     "memory": memory.peaks,
 }

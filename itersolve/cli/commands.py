@@ -35,9 +35,18 @@ def _is_least_squares(arguments: dict[str, Any]) -> bool:
 @dataclass
 class _SystemCommand:
     matrix: Annotated[
-        str, Argument(metavar="MATRIX", help="A Matrix Market or .npz file, or a problem such as poisson2d:256.")
+        str,
+        Argument(
+            metavar="MATRIX",
+            help="A Matrix Market, Harwell-Boeing, MATLAB, PETSc or NumPy file, or a problem such as poisson2d:256.",
+        ),
     ]
-    rhs: Annotated[Path | None, Option(help="Read b from .mtx, .npy, .txt or .csv.", show_default="A @ ones")] = None
+    rhs: Annotated[
+        Path | None,
+        Option(
+            help="Read b from text, CSV or a matrix format. It may be the matrix's own file.", show_default="A @ ones"
+        ),
+    ] = None
     x0: Annotated[Path | None, Option(help="Read the starting guess, like --rhs.", show_default="zeros")] = None
     out: Annotated[Path | None, Option(help="Write x as .mtx, .npy or .txt.")] = None
     plot: Annotated[Path | None, Option(help="Draw the outcome as .png, .pdf or .svg.")] = None

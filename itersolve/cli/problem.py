@@ -41,14 +41,14 @@ def load_problem(
     A = _cast(_load_matrix(matrix, dtype), dtype, matrix)
     rows, columns = A.shape
 
-    def load_vector(path: Path, length: int, unit: str) -> HostArray:
-        vector: HostArray = _cast(read_vector(path), dtype, path)
+    def load_vector(path: Path, length: int, unit: str, guess: bool = False) -> HostArray:
+        vector: HostArray = _cast(read_vector(path, guess=guess), dtype, path)
         if len(vector) != length:
             raise ValueError(f"{path}: it holds {len(vector)} values, but the matrix has {length} {unit}")
         return vector
 
     b = load_vector(rhs, rows, "rows") if rhs else A @ np.ones(columns, A.dtype)
-    return A, b, load_vector(x0, columns, "columns") if x0 else None
+    return A, b, load_vector(x0, columns, "columns", guess=True) if x0 else None
 
 
 def load_nullspace(given: str) -> str | HostArray:

@@ -36,7 +36,7 @@ _CAUSES = {
 _NO_STEP = "x is still the starting guess, because no iteration was allowed"
 _NO_GAIN = "x is still the starting guess, because no restart found a smaller residual, which can take longer"
 _GREW = "The residual has grown from {first:.2e}. CG's can rise for a while; if it goes on, the method does not suit A"
-_ROUNDED = (
+ROUNDED_BY_JAX = (
     "x is returned in {returned}, which has about 7 digits, because JAX holds no double precision by default: "
     'call jax.config.update("jax_enable_x64", True) before you make the arrays.'
 )
@@ -96,7 +96,7 @@ def warn_of_failure(result: Result, first_residual: float, tolerance: float, tri
     )
     text += f"It tried {result._course}. " if result._course else ""
     is_near_the_end = result.status is Status.STAGNATED or result.residual < 1e-3 * first_residual
-    _warn(text + _explanation(result.status, cause, tried, result.x, first_residual, is_near_the_end))
+    warn_caller(text + _explanation(result.status, cause, tried, result.x, first_residual, is_near_the_end))
 
 
 def warn_of_failures(
@@ -109,17 +109,21 @@ def warn_of_failures(
         f"first, number {first}, ended with {status.name} at a residual of {result.residual[first]:.2e}. "
     )
     if isinstance(tried, ValueError):
-        _warn(f"{text}Its matrix was refused: {tried}.")
+        warn_caller(f"{text}Its matrix was refused: {tried}.")
     else:
         cause = _cause(status, result.iterations[first], result.residual[first], first_residuals[first])
-        _warn(text + _explanation(status, cause, tried, result.x, first_residuals[first], status is Status.STAGNATED))
+        warn_caller(
+            text + _explanation(status, cause, tried, result.x, first_residuals[first], status is Status.STAGNATED)
+        )
 
 
 def warn_of_doubt(accuracy: Accuracy, chain: FallbackChain, context: str = "") -> None:
     """For a solve that has converged."""
     if is_doubtful(accuracy):
         reason = why_doubtful(accuracy, chain.method is not None, chain.A.has_entries)
-        _warn(f"{context}The residual meets the tolerance, but x is probably inaccurate: {reason}", AccuracyWarning)
+        warn_caller(
+            f"{context}The residual meets the tolerance, but x is probably inaccurate: {reason}", AccuracyWarning
+        )
 
 
 def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackChain, context: str = "") -> None:
@@ -129,7 +133,9 @@ def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackCh
     if doubtful.size:
         reason = why_doubtful(Accuracy(*accuracies[:, doubtful[0]]), chain.method is not None, chain.A.has_entries)
         count = f"{context}{doubtful.size:,} of {len(result.converged):,} systems meet the tolerance"
-        _warn(f"{count} with an x that is probably inaccurate. In number {doubtful[0]}, {reason}", AccuracyWarning)
+        warn_caller(
+            f"{count} with an x that is probably inaccurate. In number {doubtful[0]}, {reason}", AccuracyWarning
+        )
 
 
 def warn_for_spsolve(statuses: Iterable[Status], residuals: ArrayLike, norms_of_b: ArrayLike, returned: DType) -> None:
@@ -141,7 +147,7 @@ def warn_for_spsolve(statuses: Iterable[Status], residuals: ArrayLike, norms_of_
             continue
         which = f"column {column} of b" if len(shares) > 1 else "the system"
         cause = "A or b has a NaN or an infinity" if status is Status.NON_FINITE else "A may be singular"
-        return _warn(
+        return warn_caller(
             f"spsolve did not solve {which}: it ended with {status.name}, at a residual of {share:.1e} of b. {cause}. "
             "itersolve.solve(A, b) says what was tried, and takes options."
         )
@@ -173,7 +179,7 @@ def _explanation(status: Status, cause: str, tried: Tried, x: object, first: flo
         sentences.append(f"{last._name} needs a Hermitian operator: if this one is not, {remedy}.")
     if np.finfo(returned).bits == 32 and status in _STALLS and rounding_may_matter:
         if dtype_held(x, REAL) != REAL:
-            sentences.append(_ROUNDED.format(returned=returned))
+            sentences.append(ROUNDED_BY_JAX.format(returned=returned))
         else:
             sentences.append(
                 "Single precision holds about 7 digits, so even the rounded solution can miss: try double."
@@ -225,7 +231,7 @@ def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
         yield "if A is singular, give its nullspace"
 
 
-def _warn(text: str, category: type[Warning] = ConvergenceWarning) -> None:
+def warn_caller(text: str, category: type[Warning] = ConvergenceWarning) -> None:
     warnings.warn(text, category, stacklevel=_callers_level())
 
 

@@ -15,6 +15,7 @@ from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.transfer import as_host, compact_view, copy_in, from_host, read_into
 from itersolve.methods.restart_loop import Accuracy, Answer
+from itersolve.operators.adjoint import adjoint_operator
 from itersolve.result import BatchResult, Status
 from itersolve.solving import batch_prices
 from itersolve.solving.accuracy import aim_for, carried_over, needs_more_work
@@ -120,11 +121,12 @@ class Batch:
             self._request.precision.working,
         )
         if chain is self._chain:
-            engine = chain.compiled(0, request.precision).engine
+            engine = (chain.compiled_for_adjoint if request.is_adjoint else chain.compiled)(0, request.precision).engine
             plan, bindings = engine.plan, engine.bindings
         else:
-            M = candidate.set_up(chain.A, dtype)
-            _, _, plan, bindings, _ = bound_plan(candidate, chain.A, M, chain.nullspace, request.precision, False)
+            A = adjoint_operator(chain.A) if request.is_adjoint else chain.A
+            M = candidate.set_up(A, dtype)
+            _, _, plan, bindings, _ = bound_plan(candidate, A, M, chain.nullspace, request.precision, False)
         if not batch_prices.blocks_win(plan, bindings, queue.gpu, len(systems), self._values is None):
             return
         answer = f"integers[{plan.scalars['answer'].word}]"

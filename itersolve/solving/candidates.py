@@ -55,6 +55,8 @@ def checked_method(method: object) -> Method | None:
     """None is the automatic choice."""
     if isinstance(method, Method):
         return method
+    if isinstance(method, str) and method in ("lsqr", "lsmr"):
+        raise ValueError(f"{method} is a method for least squares: use itersolve.lstsq(A, b, method={method!r})")
     name = check_name("method", method, ("auto", *METHODS))
     return None if name == "auto" else METHODS[name]()
 

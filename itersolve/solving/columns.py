@@ -24,7 +24,7 @@ def checked_columns_of(B: object, shape: tuple[int, ...]) -> Vector:
     return view
 
 
-def check_rows(B: Vector, shape: tuple[int, ...]) -> None:
+def check_shape_of_rows(B: Vector, shape: tuple[int, ...]) -> None:
     try:
         check_shape(B, "B", shape, batch=True)
     except ValueError as error:

@@ -88,6 +88,10 @@ class CompiledSolve:
         self.A, self.M, self._order = A, M, order
         vars(self).pop("step_work", None)
 
+    @property
+    def method_name(self) -> str:
+        return self.candidate.method._name
+
     def new_group(self, width: int) -> Group:
         return self._target.group(self.engine.plan, self.engine.bindings, self._order, self.A.queue, width)
 

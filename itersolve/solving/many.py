@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from itersolve.gpu.arrays import Vector
 from itersolve.result import BatchResult
-from itersolve.solving.adjoint_batches import AdjointChanges, AdjointLadder
 from itersolve.solving.advice import warn_for_spsolve, warn_of_doubts, warn_of_failures
 from itersolve.solving.batch import Batch
 from itersolve.solving.changes import Changes
@@ -31,8 +30,6 @@ def solve_batch(
 ) -> BatchResult:
     """`answer` gives `x` as the caller is to have it."""
     chain = ladder.running
-    if trans.is_transposed:
-        ladder, changes = AdjointLadder(ladder), AdjointChanges(changes)
     with (
         relaying_interrupts(),
         closing(Batch(ladder, changes, trans.restated(request, chain.A), values, cancellation)) as batch,

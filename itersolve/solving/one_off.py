@@ -8,7 +8,7 @@ from itersolve.gpu.libraries import check_readable
 from itersolve.operators.function import Operator
 from itersolve.operators.given import as_given_operator, shape_of_x
 from itersolve.result import BatchResult, Result
-from itersolve.solving.columns import check_rows
+from itersolve.solving.columns import check_shape_of_rows
 from itersolve.solving.solver import Solver
 from itersolve.sparse.inputs import checked_array
 
@@ -81,6 +81,6 @@ def solve_many(A: Any, B: Any, *, values: Any = None, x0: Any = None, **options:
     if values is not None:
         options["_batch_dtype"] = checked_array(values, "values").dtype
     rows = checked_array(B, "B")
-    check_rows(rows, shape_of_x(given := as_given_operator(A, "A")))
+    check_shape_of_rows(rows, shape_of_x(given := as_given_operator(A, "A")))
     with Solver(given, **options, _expecting=(B[0],) if rows.shape[0] else ()) as solver:
         return solver.solve_many(B, values=values, x0=x0)

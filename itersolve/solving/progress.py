@@ -6,15 +6,25 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
+from itersolve.backends.engine import Engine
 from itersolve.errors import Error
 from itersolve.methods.restart_loop import RUNNING
-from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.support.terminal import is_watched
 
 T = TypeVar("T")
 _SECONDS_PER_LOOK, _BAR_WIDTH = 0.15, 12
+
+
+class Watched(Protocol):
+    @property
+    def engine(self) -> Engine: ...
+
+    @property
+    def method_name(self) -> str: ...
+
+    def abort(self) -> None: ...
 
 
 class Standing(NamedTuple):
@@ -25,7 +35,7 @@ class Standing(NamedTuple):
     tolerance: float = 0.0
 
     @classmethod
-    def of(cls, compiled: CompiledSolve) -> "Standing":
+    def of(cls, compiled: Watched) -> "Standing":
         names = "iterations", "maxiter", "first_norm", "estimate", "scale", "tolerance"
         iterations, maxiter, first, estimate, scale, tolerance, status = compiled.engine.peek(*names, "status")
         return cls(iterations, maxiter, first, scale * (estimate if status == RUNNING else 1), tolerance)
@@ -45,7 +55,7 @@ class Standing(NamedTuple):
         return f"{bar} residual {self.residual:.1e} to {self.tolerance:.1e}, step {self.iterations:,}"
 
 
-def with_progress_bar(finish: Callable[[], T], compiled: Callable[[], CompiledSolve]) -> T:
+def with_progress_bar(finish: Callable[[], T], compiled: Callable[[], Watched]) -> T:
     """It goes on standard error, if that is a terminal or a notebook. A short solve shows nothing."""
     if not is_watched():
         return finish()
@@ -62,14 +72,12 @@ def with_progress_bar(finish: Callable[[], T], compiled: Callable[[], CompiledSo
         drawing.join()
 
 
-def _draw_until(finished: threading.Event, compiled: Callable[[], CompiledSolve]) -> None:
+def _draw_until(finished: threading.Event, compiled: Callable[[], Watched]) -> None:
     """With carriage returns alone: Rich's live display moves and hides the cursor, which a notebook cannot follow."""
     width = 0
     with suppress(Error, OSError, ValueError):  # the solve reports CUDA's errors, and needs no terminal
         while not finished.wait(_SECONDS_PER_LOOK):
-            line = f"{compiled().candidate.method._name} {Standing.of(compiled())}"[
-                : shutil.get_terminal_size().columns - 1
-            ]
+            line = f"{compiled().method_name} {Standing.of(compiled())}"[: shutil.get_terminal_size().columns - 1]
             print(f"\r{line:{width}}", end="", file=sys.stderr, flush=True)
             width = len(line)
         if width:

@@ -43,7 +43,7 @@ def expected_vectors(right_hand_sides: tuple[Any, ...], x0: Any, shape: tuple[in
 def checked_rows(chain: FallbackChain, B: Any, x0: Any) -> Views:
     """For `solve_many`."""
     shape, rows = chain.A.shape, checked_array(B, "B")
-    columns.check_rows(rows, shape)
+    columns.check_shape_of_rows(rows, shape)
     guesses = None if x0 is None else checked_vector(x0, "x0", shape, batch=True)
     if guesses is not None and guesses.shape[0] != rows.shape[0]:
         raise ValueError(f"x0 has {guesses.shape[0]} guesses, but B has {rows.shape[0]} right-hand sides")

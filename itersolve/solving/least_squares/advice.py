@@ -6,7 +6,7 @@ import numpy as np
 
 from itersolve.gpu.libraries import dtype_held
 from itersolve.result import Result, Status
-from itersolve.solving.advice import _ROUNDED, _warn
+from itersolve.solving.advice import ROUNDED_BY_JAX, warn_caller
 from itersolve.solving.least_squares.problem import Arguments
 from itersolve.support.dtypes import REAL
 
@@ -36,9 +36,11 @@ def warn_of_failure(result: Result, given: Arguments, rtol: float, scaling_was_r
     if result.status is Status.STAGNATED and np.finfo(returned).bits == 32:
         is_held = dtype_held(result.x, REAL) == REAL
         sentences.append(
-            "Single precision holds about 7 digits: try double." if is_held else _ROUNDED.format(returned=returned)
+            "Single precision holds about 7 digits: try double."
+            if is_held
+            else ROUNDED_BY_JAX.format(returned=returned)
         )
-    _warn(" ".join(sentences))
+    warn_caller(" ".join(sentences))
 
 
 def _remedies(result: Result, given: Arguments, scaling_was_refused: bool) -> Iterator[str]:

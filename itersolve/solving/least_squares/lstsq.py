@@ -3,14 +3,13 @@
 import math
 import time
 from contextlib import closing
-from typing import Any, cast
+from typing import Any
 
 from itersolve.methods.lsmr import LSMR
 from itersolve.methods.lsqr import LSQR
 from itersolve.operators.given import Given, as_given_operator, linear_operator
 from itersolve.preconditioners.preconditioner import IDENTITY, Preconditioner, Product
 from itersolve.result import Attempt, Result, Status
-from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.least_squares.advice import warn_of_failure
 from itersolve.solving.least_squares.problem import Arguments, Problem, set_up
 from itersolve.solving.least_squares.run import CompiledLeastSquares, Outcome, most_mismatch
@@ -121,7 +120,7 @@ def _timed_solve(
         return compiled.solve(limits, x)
 
     started = time.perf_counter()
-    outcome = with_progress_bar(solve, lambda: cast(CompiledSolve, compiled)) if progress else solve()
+    outcome = with_progress_bar(solve, lambda: compiled) if progress else solve()
     return outcome, time.perf_counter() - started
 
 

@@ -1,7 +1,7 @@
 """One method on one least-squares problem: the host's side of its loop."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -85,9 +85,8 @@ class CompiledLeastSquares:
         return Outcome(Status(scalars["status"]), launches, np.concatenate(history) if history else None, scalars)
 
     @property
-    def candidate(self) -> Self:
-        """Where the progress bar looks for the method."""
-        return self
+    def method_name(self) -> str:
+        return self.method._name
 
     def abort(self) -> None:
         with self.engine.active():
