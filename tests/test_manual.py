@@ -18,7 +18,7 @@ from tests.public_names import listings
 
 ROOT = Path(__file__).resolve().parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEEDS_A_CARD = ("itersolve.Graph", "import cupy", "import torch")
+NEEDS_A_CARD = ("itersolve.Graph", "import cupy", "torch.cuda")
 
 
 def blocks(page, language):
@@ -31,6 +31,8 @@ def pages_with(language):
 
 def run_python(code, tmp_path, **variables):
     """A page's blocks build on each other, so they run as one program."""
+    for library in re.findall(r"import (cupy|torch|jax)", "".join(code)):
+        pytest.importorskip(library)
     (program := tmp_path / "page.py").write_text("\n".join(code), "utf-8")
     command = [sys.executable, "-W", "error::UserWarning:__main__", program]
     variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path])
@@ -53,10 +55,8 @@ def test_python_blocks_without_a_card(page, tmp_path):
 @pytest.mark.gpu
 @pages_with("python")
 def test_python_blocks_on_a_card(page, tmp_path):
-    for library in re.findall(r"import (cupy|torch)", "".join(code := blocks(page, "python"))):
-        pytest.importorskip(library)
     assert why_no_gpu() is None
-    run_python(code, tmp_path)
+    run_python(blocks(page, "python"), tmp_path)
 
 
 @pages_with("sh")

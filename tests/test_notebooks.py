@@ -32,6 +32,8 @@ def check_outputs(path):
 @pytest.mark.slow
 @each_notebook
 def test_it_runs_without_a_gpu_and_without_warnings(path, tmp_path, monkeypatch, capfd):
+    if "import torch" in path.read_text("utf-8"):
+        pytest.importorskip("torch")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert (execute(path, "--out", tmp_path), capfd.readouterr().err) == (0, "")
     check_outputs(tmp_path / path.name)

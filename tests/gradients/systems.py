@@ -56,4 +56,4 @@ def sparse_tensor(torch, A, values):
             torch.as_tensor(np.stack(A.tocoo().coords), device=values.device), values, A.shape
         )
     indices = (torch.as_tensor(array, device=values.device) for array in (A.indptr, A.indices))
-    return getattr(torch, f"sparse_{A.format}_tensor")(*indices, values, A.shape)
+    return getattr(torch, f"sparse_{A.format}_tensor")(*indices, values, A.shape, device=values.device)
