@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from itersolve.backends.queue import Queue
 from itersolve.compiler.bindings import Bindings, Input, Space
 from itersolve.compiler.opaque import Opaque
-from itersolve.compiler.plan import Plan, Stage
+from itersolve.compiler.plan import Place, Plan, Stage
 from itersolve.compiler.stage_writer import Copy, Length, Source, StageWriter
 from itersolve.compiler.workspace import Workspace
 from itersolve.errors import Error
@@ -67,8 +67,11 @@ class Scalars:
 
     def current(self, name: str) -> Copy:
         """The copy of a vector variable that holds its value."""
-        buffer = self.plan.vectors[name]
-        return Copy(buffer, 0 if buffer.flip is None else int(self.words[buffer.flip.word]))
+        return self.copy_at(Place(self.plan.vectors[name]))
+
+    def copy_at(self, place: Place) -> Copy:
+        flip = place.buffer.flip
+        return Copy(place.buffer, 0 if flip is None else int(self.words[flip.word]) ^ place.spare)
 
     def _view(self, name: str) -> HostArray:
         if name not in self._views:

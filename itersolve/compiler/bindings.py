@@ -26,10 +26,11 @@ class Space:
     """The index set of a vector. Two vectors can be combined if they have the same one, whatever its size."""
 
     number: int  # only in an outline, which has no size
-    is_coarse = False
+    is_coarse = is_distributed = False
+    first = 0  # the number of its first entry, among those of all ranks
 
     def __init__(self, size: int) -> None:
-        self.size = size
+        self.size = self.total = size
 
 
 class CoarseSpace(Space):

@@ -13,14 +13,14 @@ from itersolve.support.dtypes import BOOL, INT, REAL, DType
 # Every name that a back end's frame or namespace holds. The namespaces cannot be asked, because that would import
 # Numba even when the cache is warm, so a test checks this list against them and the generated sources.
 _RESERVED = """
-    abs abs_squared add_complex_product add_pairs add_product address_of all_integers all_reals arguments arrivals
-    as_array at barrier base block_on_stack bool_ column combine combine_all complex complex128 complex64 complex_abs
-    complex_divide copy_words cuda dots_of_block dots_of_grid dots_of_rows dots_with end fetch_words first_row flag
-    float32 float64 fold give_sums grid_barrier host_word i in_shared inf inside int32 int64 integers is_due jit
-    join_system_dots k kernel lane lane_bits lanes last_row loose_add min move_group multiply_diagonals n nan
-    nanoseconds next_row offset own_row partials parts phase pointer range reals row scratch select settle settled shift
-    shuffle sqrt stride sum_blocks sum_grid sum_lane_pairs sum_lanes sum_systems sum_threads sums system system_dots
-    term term_number ticket uint32 uint8 value_or_nan weighted
+    abs abs_squared add_complex_product add_pairs add_product address_of all_integers all_reals all_sums arguments
+    arrivals as_array at barrier base block_on_stack bool_ column combine combine_all complex complex128 complex64
+    complex_abs complex_divide copy_words cuda dots_of_block dots_of_grid dots_of_rows dots_with end fetch_words
+    first_row flag float32 float64 fold give_sums grid_barrier host_word i in_shared inf inside int32 int64 integers
+    is_due jit join_system_dots k kernel lane lane_bits lanes last_row loose_add min move_group multiply_diagonals n nan
+    nanoseconds next_row offset own_row own_sums part partials parts phase pointer range reals row scratch select settle
+    settled shift shuffle sqrt stride sum_blocks sum_grid sum_lane_pairs sum_lanes sum_systems sum_threads sums system
+    system_dots term term_number ticket uint32 uint8 value_or_nan weighted
 """.split()  # noqa: SIM905
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from itersolve.compiler.bindings import Component, External, Size, Space
+from itersolve.compiler.halo import Halo
 from itersolve.compiler.nodes import Kind
 from itersolve.compiler.primitives import Value
 from itersolve.compiler.traced import Operand, Traced, lift
@@ -107,6 +108,11 @@ class Matrix(Component, ABC):
     @property
     def tiles(self) -> Tiles | None:
         """For a back end that has a faster way through diagonals than `write_row`."""
+        return None
+
+    @property
+    def halo(self) -> Halo | None:
+        """Of a distributed matrix. Its other methods are about the columns that this rank owns."""
         return None
 
     @property

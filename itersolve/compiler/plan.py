@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
-from itersolve.compiler.bindings import Bindings, Space
+from itersolve.compiler.bindings import Bindings, Input, Space
+from itersolve.compiler.halo import Halo
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.nodes import Node, ancestors
 from itersolve.compiler.state import HALT
@@ -53,6 +54,26 @@ class Place(NamedTuple):
     spare: bool = False  # the copy that becomes current when the section ends
 
 
+class Exchange(NamedTuple):
+    """Brings the ghosts for one product, before its stage."""
+
+    section: str
+    product: Node
+    place: Place | None  # of the vector, unless that is a constant
+
+    @property
+    def halo(self) -> Halo:
+        return cast(Halo, self.product.detail.halo)
+
+    @property
+    def dtype(self) -> DType:
+        return self.product.args[0].dtype
+
+    @property
+    def constant(self) -> Input:
+        return cast(Input, self.product.args[0].detail)
+
+
 class Transfer(NamedTuple):
     """A change of section, if a condition holds."""
 
@@ -69,12 +90,14 @@ class Stage:
     space: Space | None  # none if it has scalar work only
     # Rows:
     reads: dict[Node, Place] = field(default_factory=dict)  # at the thread's own row
-    gathers: dict[Node, Place] = field(default_factory=dict)  # at any row: the halo, on several GPUs
+    gathers: dict[Node, Place] = field(default_factory=dict)  # at any row
     operands: list[Node] = field(default_factory=list)  # constant vectors
     products: list[Node] = field(default_factory=list)
     writes: dict[Place, Node] = field(default_factory=dict)
-    sums: list[Node] = field(default_factory=list)  # the all-reduce, on several GPUs
+    sums: list[Node] = field(default_factory=list)
     scalar_reads: dict[Node, Slot] = field(default_factory=dict)
+    exchanges: list[Exchange] = field(default_factory=list)  # come first
+    is_reduced: bool = False  # one all-reduce takes its sums over the ranks, before the epilogue
     # Epilogue, run once when all rows are done:
     exits: list[Transfer] = field(default_factory=list)
     scalar_writes: dict[Slot, Node] = field(default_factory=dict)
@@ -150,12 +173,19 @@ class Stage:
         vectors = sum(bindings.length(space) * nbytes for space, nbytes in self._bytes_per_row)
         return systems * vectors + sum(bindings[matrix].nbytes for matrix in self.matrices)
 
+    @staticmethod
+    def _ghosts_of(exchange: Exchange, bindings: Bindings) -> str:
+        routes = bindings[exchange.halo].routes
+        nbytes = routes.sizes[1] * exchange.dtype.itemsize
+        return f"{nbytes:,} bytes of {exchange.product.args[0]!r} from {len(routes.received)} ranks"
+
     def describe(self, bindings: Bindings) -> str:
         parts = {
+            "exchanges": [self._ghosts_of(exchange, bindings) for exchange in self.exchanges],
             "gathers": [place.buffer.name for place in self.gathers.values()],
             "reads": [place.buffer.name for place in self.reads.values()],
             "writes": [place.buffer.name for place in self.writes],
-            "sums": ["·".join(_factors(node)) for node in self.sums],
+            "sums over the ranks" if self.is_reduced else "sums": ["·".join(_factors(node)) for node in self.sums],
         }
         work = "; ".join(f"{verb} {', '.join(names)}" for verb, names in parts.items() if names)
         size = f"{bindings.length(self.space):,} rows, {self.bytes_moved(bindings):,} bytes"
@@ -192,6 +222,14 @@ class Plan:
     @cached_property
     def has_opaque_stages(self) -> bool:
         return any(stage.is_opaque for stage in self.stages)
+
+    @cached_property
+    def exchanges(self) -> list[Exchange]:
+        return [exchange for stage in self.stages for exchange in stage.exchanges]
+
+    @cached_property
+    def is_distributed(self) -> bool:
+        return any(buffer.space.is_distributed for buffer in self.buffers)
 
     def phase(self, section: str) -> int:
         return [HALT, *self.sections].index(section)

@@ -6,7 +6,7 @@ from itersolve.compiler.bindings import Bindings
 from itersolve.compiler.liveness import Liveness, find_aliases, find_liveness
 from itersolve.compiler.nodes import Node, ancestors
 from itersolve.compiler.placement import Placement, place
-from itersolve.compiler.plan import Buffer, Place, Plan, Slot, Stage, Transfer
+from itersolve.compiler.plan import Buffer, Exchange, Place, Plan, Slot, Stage, Transfer
 from itersolve.compiler.state import Program, short_name
 from itersolve.compiler.trace import Branch, Section, Trace, trace
 from itersolve.support.dtypes import INT, DType
@@ -59,6 +59,7 @@ class _SectionPlanner:
         self._spill_vectors()
         self._connect_vectors()
         self._connect_scalars()
+        self._connect_ranks()
 
     def _find_uses(self) -> Iterator[tuple[Node, int, bool]]:
         """Each use of a vector: the stage, and whether it reads other rows than its own."""
@@ -148,6 +149,13 @@ class _SectionPlanner:
                         slots[node] = _new_slot(self.plan, node.name or "scalar", node.dtype)
                         self.stages[self.placement.stage_of[node]].scalar_writes[slots[node]] = node
                     stage.scalar_reads[node] = slots[node]
+
+    def _connect_ranks(self) -> None:
+        for stage in self.stages:
+            for product, matrix in zip(stage.products, stage.matrices, strict=True):
+                if matrix.halo is not None:
+                    stage.exchanges.append(Exchange(stage.section, product, stage.gathers.get(product.args[0])))
+            stage.is_reduced = bool(stage.sums) and stage.space is not None and stage.space.is_distributed
 
     def _transfer(self, branch: Branch) -> Transfer:
         assign = tuple((self.plan.scalars[name], value) for name, value in branch.assign.items())

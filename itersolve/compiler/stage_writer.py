@@ -9,13 +9,14 @@ import textwrap
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from itersolve.compiler.bindings import Bindings, Input, Space
 from itersolve.compiler.expressions import Names, bare, converted, emit, identifier, literal, type_name
+from itersolve.compiler.halo import Halo
 from itersolve.compiler.nodes import Node, ancestors
-from itersolve.compiler.plan import PHASE_WORD, Buffer, Place, Plan, Slot, Stage, Transfer
+from itersolve.compiler.plan import PHASE_WORD, Buffer, Exchange, Place, Plan, Slot, Stage, Transfer
 from itersolve.compiler.row_product import RowProduct
 from itersolve.compiler.workspace import Workspace
 from itersolve.gpu.signatures import load, stored_type
@@ -27,13 +28,20 @@ class Copy(NamedTuple):
     number: int
 
 
+def copies_at(place: Place) -> tuple[Copy, Copy, int]:
+    """For a kernel that is written by hand: the copy if a word of the scalars is 0, the one otherwise, and that word."""
+    buffer, spare = place
+    flip = PHASE_WORD if buffer.flip is None else buffer.flip.word  # with one copy, any word will do
+    return Copy(buffer, int(spare)), Copy(buffer, (1 - spare) % buffer.copies), flip
+
+
 @dataclass(frozen=True)
 class Length:
     of: Workspace
 
 
 # What is passed for a parameter. A string names something that the engine holds, such as "scalars".
-Source = int | Space | Input | Copy | Workspace | Length | str
+Source = int | Space | Input | Copy | Workspace | Length | Exchange | str
 
 
 class Parameter(NamedTuple):
@@ -254,6 +262,9 @@ class StageWriter(ABC):
         product = RowProduct(self, node, matrix, vector, total, low)
         self.row_products += [f"{name} = {literal(0, node.dtype)}" for name in (total, low) if name]
         matrix.write_row(product)
+        if matrix.halo is not None:
+            terms = self._ghost_terms(product)
+            self.row_products += [f"if {self._is_outside(matrix.halo, 'i', 'i + 1')}:", *indent(terms)]
         self.row_products += self.combine_lanes(product)
         if node.traits.is_in_order:
             rhs = self._entry(self._vector_pointer(node.args[0], self.stage.gathers), "i")
@@ -267,6 +278,20 @@ class StageWriter(ABC):
             return total
         b = converted(self._text(node.args[1]), node.args[1].dtype, node.dtype)
         return self._assign(self.row_updates, self._name(node), f"({b} - {total}) - {low}")
+
+    def _is_outside(self, halo: Halo, first: str, end: str) -> str:
+        """Whether any of those rows is outside the interior."""
+        low, high = (self.size(name, size) for name, size in zip(("interior", "past_interior"), halo.interior, strict=True))
+        return f"{first} < {low} or {end} > {high}"
+
+    def _ghost_terms(self, product: RowProduct) -> list[str]:
+        """Lines that add them to row `i`."""
+        exchange = next(exchange for exchange in self.stage.exchanges if exchange.product is product.node)
+        ghosts, matrix = self.add_parameter(f"{product.vector}_ghosts", exchange.dtype, exchange), exchange.halo.matrix
+        others, self.row_products = self.row_products, []
+        matrix.write_row(replace(product, matrix=matrix, vector=ghosts))
+        lines, self.row_products = self.row_products, others
+        return lines
 
     def _write_rows(self) -> None:
         for place in [*self.stage.gathers.values(), *self.stage.reads.values(), *self.stage.writes]:

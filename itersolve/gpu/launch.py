@@ -2,7 +2,8 @@
 
 import math
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -71,6 +72,19 @@ class CooperativeLaunch(Launch):
         driver.call(
             doing, "cuLaunchCooperativeKernel", self.kernel.handle, *shape, stream.handle, self.arguments_address
         )
+
+
+@dataclass(eq=False)
+class Calls:
+    """A step that only a stream can take, or its capture: kernels, and a library's calls among them."""
+
+    name: str
+    calls: Sequence[Callable[[Stream], None]]
+    kernels: int
+
+    def enqueue(self, stream: Stream) -> None:
+        for call in self.calls:
+            call(stream)
 
 
 class Launcher:

@@ -3,7 +3,7 @@
 from itersolve.gpu.capture import Capture
 from itersolve.gpu.foreign_capture import add_to_capture
 from itersolve.gpu.graphs import Executable
-from itersolve.gpu.launch import Launch
+from itersolve.gpu.launch import Calls, Launch
 from itersolve.gpu.stream import Stream
 from itersolve.modes.mode import GraphMode
 from itersolve.support.interrupts import uninterrupted
@@ -21,7 +21,7 @@ class Captured(GraphMode):
     def _trip(self, recorder: Stream, unroll: int) -> Executable:
         with Capture(recorder.device, recorder.handle) as capture:
             for step in self.schedule.trip(unroll):
-                if isinstance(step, Launch):
+                if isinstance(step, Launch | Calls):
                     step.enqueue(recorder)
                 else:
                     add_to_capture(recorder.device, recorder.handle, step.add_to)

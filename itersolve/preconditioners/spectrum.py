@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from itersolve.backends.cuda.choice import cuda_engine
-from itersolve.backends.cuda.queue import GpuQueue
+from itersolve.backends.choice import engine_for
+from itersolve.backends.queue import Queue
 from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.nodes import Kind
@@ -82,11 +82,12 @@ def extreme_eigenvalues(
     """
     from scipy.linalg import eigvalsh_tridiagonal
 
-    noise = Constant(start_vector(A.queue, A.rows, widest(dtype)), A.space)
+    noise = Constant(start_vector(A.queue, A.space.size, widest(dtype)), A.space)
     lanczos = _Lanczos(A.stored(dtype), M, projection, noise, float(np.finfo(dtype).eps))
     most = min(A.rows, _MOST_STEPS)
     limits = [min(limit, most) for limit in range(_STEPS_PER_LOOK, most + _STEPS_PER_LOOK, _STEPS_PER_LOOK)]
-    runs = _on_gpu(lanczos, limits, A.queue) if isinstance(A.queue, GpuQueue) else _on_numpy(lanczos, limits)
+    needs_engine = A.queue.gpu is not None or A.space.is_distributed
+    runs = _on_an_engine(lanczos, limits, A.queue) if needs_engine else _on_numpy(lanczos, limits)
     low = high = 1.0
     with closing(runs):
         for limit, (diagonal, beside) in zip(limits, runs, strict=True):
@@ -107,9 +108,9 @@ def _on_numpy(lanczos: _Lanczos, limits: list[int]) -> Generator[list[HostArray]
         yield [reference.logs[name][: int(reference.get("steps"))] for name in _LOGS]
 
 
-def _on_gpu(lanczos: _Lanczos, limits: list[int], queue: GpuQueue) -> Generator[list[HostArray], None, None]:
+def _on_an_engine(lanczos: _Lanczos, limits: list[int], queue: Queue) -> Generator[list[HostArray], None, None]:
     order = LaunchOrder(("start",), "step", ())
-    with closing(cuda_engine(*planned(lanczos), order, queue, "plain", None)) as engine:
+    with closing(engine_for(*planned(lanczos), order, queue, "plain", None)) as engine:
         engine.follow([np.empty(0)], None)
         for limit in limits:
             with engine.active():

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from itersolve.backends.cpu.engine import CPU_MODES, CpuEngine
+from itersolve.backends.cpu.engine import CPU_MODES
 from itersolve.backends.cpu.group import CpuGroup
 from itersolve.backends.cpu.queue import HOST
-from itersolve.backends.cuda.choice import cuda_engine
+from itersolve.backends.choice import engine_for
 from itersolve.backends.cuda.group.engine import CudaGroup
 from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.engine import Engine
@@ -36,9 +36,7 @@ class Target:
         return HOST if self.gpu is None else GpuQueue(self.gpu)
 
     def engine(self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: Queue) -> Engine:
-        if isinstance(queue, GpuQueue):
-            return cuda_engine(plan, bindings, order, queue, self.mode, self.unroll)
-        return CpuEngine(plan, bindings, self.mode)
+        return engine_for(plan, bindings, order, queue, self.mode, self.unroll)
 
     def group(self, plan: Plan, bindings: Bindings, order: LaunchOrder, queue: Queue, width: int) -> Group:
         """On a GPU it is always a graph."""

@@ -106,6 +106,35 @@ def uninterrupted(unless_repeated: bool = False) -> Iterator[None]:
             handler(signal.SIGINT, frames.pop())
 
 
+class PutOff:
+    """A Ctrl-C that is waiting for a moment at which it does no harm."""
+
+    def __init__(self, handler: Handler | None) -> None:
+        self._handler, self.is_pending = handler, False
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.is_pending = True
+
+    def deliver(self) -> None:
+        if self.is_pending and self._handler is not None:
+            self.is_pending = False
+            self._handler(signal.SIGINT, None)
+
+
+@contextmanager
+def interrupts_put_off() -> Iterator[PutOff]:
+    """Ctrl-C takes effect when the block delivers it, or ends."""
+    put_off = PutOff(handler := _handler_here())
+    try:
+        if handler is not None:
+            _handle_with(put_off)
+        yield put_off
+    finally:
+        if handler is not None:
+            _handle_with(handler)
+        put_off.deliver()
+
+
 def _handle_with(handler: Handler) -> None:
     with suppress(ValueError):  # an embedded interpreter gets no signals, even on its main thread
         signal.signal(signal.SIGINT, handler)

@@ -8,10 +8,18 @@ from pathlib import Path
 
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 _ASSUMED_MEMORY = 16 * 2**30  # where the system does not tell
+_shares: set[int] = set()  # of the CPUs, in each communicator that the process is in
 
 
 def usable_cpus() -> int:
-    return min([_allowed_cpus(), *_quotas()])
+    return min([len(allowed_cpus()), *_quotas(), *_shares])
+
+
+def share_cpus(own: float, processes: int) -> bool:
+    """From now on it uses its own part of the CPUs, and of a quota for so many. Returns whether that is a whole one."""
+    cpus = min([own, *(quota / processes for quota in _quotas())]) + 1e-9  # the part is a sum of fractions
+    _shares.add(max(1, int(cpus)))
+    return cpus >= 1
 
 
 def threads_asked_for() -> int | None:
@@ -35,8 +43,8 @@ def total_memory() -> int:
     return min((limit for limit in limits if limit > 0), default=_ASSUMED_MEMORY)
 
 
-def _allowed_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def allowed_cpus() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def _quotas() -> Iterator[int]:

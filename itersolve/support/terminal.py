@@ -2,13 +2,32 @@
 
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 _announced = threading.Event()
+_is_silent = ContextVar("is_silent", default=False)
+
+
+@contextmanager
+def silent_if(condition: bool) -> Iterator[None]:
+    """For all ranks but the one that warns and prints."""
+    token = _is_silent.set(condition)
+    try:
+        yield
+    finally:
+        _is_silent.reset(token)
+
+
+def is_silent() -> bool:
+    return _is_silent.get()
 
 
 def is_watched() -> bool:
     """Whether standard error is a terminal or a notebook."""
+    if is_silent():
+        return False
     return sys.stderr is not None and (sys.stderr.isatty() or type(sys.stderr).__module__.startswith("ipykernel"))
 
 

@@ -30,7 +30,6 @@ class Task(Protocol[T_co]):
 
 def job_limit() -> int:
     """How many processes may work at once, this one included."""
-    # Where ranks share a machine, their launcher limits the threads of each.
     most = min(threads_asked_for() or DEFAULT_JOBS, DEFAULT_JOBS)
     with suppress(ValueError):
         most = max(1, int(os.environ.get("ITERSOLVE_COMPILE_JOBS", "")))

@@ -37,13 +37,13 @@ def combine(basis: Any, n: int, i: int, coefficients: Any, count: int) -> Any:
 
 @jit
 def dots_with(
-    partials: Any, chunk: int, basis: Any, n: int, first: int, end: int, vector: Any, count: int, zero: Any
+    partials: Any, place: int, basis: Any, n: int, first: int, end: int, vector: Any, count: int, zero: Any
 ) -> None:
     for k in range(count):
         total = zero
         for i in range(first, end):
             total = loose_add(total, (zero + basis[k * n + i]).conjugate() * vector[i])
-        partials[chunk * count + k] = total
+        partials[place + k] = total
 
 
 @jit

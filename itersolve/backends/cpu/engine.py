@@ -60,6 +60,8 @@ class CpuEngine(Engine):
             self._arrays[copy] = staggered_zeros(bindings.length(copy.buffer.space), copy.buffer.dtype, number)
         for workspace in self.emitted.workspaces:
             self._arrays[workspace] = staggered_zeros(bindings[workspace].size, workspace.dtype)
+        for exchange in plan.exchanges:
+            self._arrays[exchange] = np.zeros(bindings[exchange.halo].routes.sizes[1], exchange.dtype)
         self._bind(bindings)
 
     def rebind(self, bindings: Bindings) -> bool:

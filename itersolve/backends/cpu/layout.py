@@ -5,7 +5,7 @@
 SCALARS, POOL, POSITION, ONE_STAGE, LEADER_TIME, PHASES = range(6)
 
 # A round: some chunks of a stage, with a barrier after them. Most stages are one round.
-FUNCTION, ARGUMENTS, FIRST_CHUNK, END_CHUNK, THREADS, COST, ENDS_STAGE, ROUND_WORDS = range(8)
+FUNCTION, ARGUMENTS, FIRST_CHUNK, END_CHUNK, THREADS, COST, ENDS_STAGE, HAS_EPILOGUE, ROUND_WORDS = range(9)
 
 # The arguments of a group's stage: this heading, then the address of each system's own arguments.
 GROUP_WORDS, STRIDE, WIDTH, SECTIONS, STAGE, TABLES = range(6)

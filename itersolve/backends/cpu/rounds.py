@@ -27,6 +27,8 @@ class Job:
     chunks: int
     cost: int  # in bytes
     threads: int
+    first_chunk: int = 0
+    has_epilogue: bool = True
 
 
 class RoundTable:
@@ -76,10 +78,11 @@ def _rounds(job: Job) -> Iterator[list[int]]:
         words = {
             at.FUNCTION: job.function.address,
             at.ARGUMENTS: address_of(job.arguments),
-            at.FIRST_CHUNK: first,
-            at.END_CHUNK: end,
+            at.FIRST_CHUNK: job.first_chunk + first,
+            at.END_CHUNK: job.first_chunk + end,
             at.THREADS: job.threads,
             at.COST: cost // count,
             at.ENDS_STAGE: int(end == chunks),
+            at.HAS_EPILOGUE: int(job.has_epilogue),
         }
         yield [words[k] for k in range(at.ROUND_WORDS)]

@@ -100,7 +100,8 @@ def lead(schedule: Any) -> None:
                 call(round_[at.FUNCTION], round_[at.ARGUMENTS], chunk)
         position += 8 * at.ROUND_WORDS
         if round_[at.ENDS_STAGE]:
-            call(round_[at.FUNCTION], round_[at.ARGUMENTS], at.EPILOGUE)
+            if round_[at.HAS_EPILOGUE]:
+                call(round_[at.FUNCTION], round_[at.ARGUMENTS], at.EPILOGUE)
             if schedule[at.ONE_STAGE]:
                 position = 0
                 break

@@ -12,7 +12,7 @@ from itersolve.compiler.matrix import Tiles
 from itersolve.compiler.nodes import Node
 from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.row_product import RowProduct
-from itersolve.compiler.stage_writer import StageWriter, indent, unpacked
+from itersolve.compiler.stage_writer import Length, StageWriter, indent, unpacked
 from itersolve.compiler.workspace import Workspace
 from itersolve.support.dtypes import REAL
 
@@ -81,6 +81,10 @@ class CpuWriter(StageWriter):
             f"{self._diagonals(matrix.name, tiles)}, {vector})"
         )
         total, *low = (f"{output}[i - {frame.block}]" for output in outputs)
+        if matrix.halo is not None:
+            terms = self._ghost_terms(RowProduct(self, node, matrix, vector, total, low[0] if low else None))
+            self._before_block.append(f"if {self._is_outside(matrix.halo, frame.block, frame.end_of_block)}:")
+            self._before_block += indent([f"for i in range({frame.block}, {frame.end_of_block}):", *indent(terms)])
         if low:
             total = f"({converted(self._text(node.args[1]), node.args[1].dtype, dtype)} - {total}) - {low[0]}"
         return self._assign(self.row_updates, self._name(node), total)
@@ -128,12 +132,13 @@ class CpuWriter(StageWriter):
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
         totals, zero = self.array(coefficients.name, coefficients), literal(0, coefficients.dtype)
         partials, (chunk, first, end, *_) = self._partials(coefficients.dtype), self._frame
+        capacity = self.size("capacity", Length(coefficients))
         self.after_rows.append(
-            f"dots_with({partials}, {chunk}, {basis}, int64(n), {first}, {end}, {vector}, {count}, {zero})"
+            f"dots_with({partials}, {chunk} * {capacity}, {basis}, int64(n), {first}, {end}, {vector}, {count}, {zero})"
         )
         self._joins += [f"for k in range({count}):", f"    {totals}[k] = {zero}"]
         self._joins += self._for_each_chunk(
-            [f"for k in range({count}):", f"    {totals}[k] += {partials}[{chunk} * {count} + k]"]
+            [f"for k in range({count}):", f"    {totals}[k] += {partials}[{chunk} * {capacity} + k]"]
         )
 
     def accumulate(self, total: str, term: str) -> str:

@@ -79,6 +79,7 @@ class CudaEngine(Engine):
         sizes.update((name, 8 * size) for name, size in plan.logs.items())
         sizes.update((copy, self.width * copy.buffer.nbytes(bindings)) for copy in emitted.copies)
         sizes.update((workspace, self.width * self.bytes_of(workspace)) for workspace in emitted.workspaces)
+        sizes.update((e, bindings[e.halo].routes.sizes[1] * e.dtype.itemsize) for e in plan.exchanges)
         self._addresses = place_in_memory(self.queue, sizes, emitted, bindings, held)
         self._addresses["flag"] = mapped.address + 8 * FLAG
         hold_addresses(self, emitted.arrays, bindings)

@@ -80,20 +80,20 @@ def _build(target: Any) -> dict[str, Any]:
 
     @jit
     def dots_of_block(
-        partials: Any, basis: Any, n: int, vector: Any, count: int, rows: int, warps: int, zero: Any
+        partials: Any, basis: Any, n: int, first: int, end: int, vector: Any, count: int, rows: int, warps: int, zero: Any
     ) -> None:
         """Each warp takes one vector of the basis at a time, over the rows that this block has just written."""
         thread, k = uint32(cuda.threadIdx.x), 0
         cuda.syncthreads()
         while k < count:
             own = min(k + thread // warp, count - 1)
-            total, base = zero, uint32(cuda.blockIdx.x * rows)
-            while base < n:
+            total, base = zero, uint32(first + cuda.blockIdx.x * rows)
+            while base < end:
                 for offset in range(0, rows, warp):
                     place = uint32(offset + thread % warp)
-                    i = min(uint32(base + place), uint32(n - 1))
+                    i = min(uint32(base + place), uint32(end - 1))
                     term = (zero + basis[own * np.int64(n) + i]).conjugate() * vector[i]
-                    total += term if (place < rows) & (base + place < n) else zero
+                    total += term if (place < rows) & (base + place < end) else zero
                 base = uint32(base + cuda.gridDim.x * rows)
             total = sum_lanes(total, warp)
             if thread % warp == 0 and k + thread // warp < count:

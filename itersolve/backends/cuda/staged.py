@@ -14,6 +14,7 @@ from itersolve.compiler.stage_writer import Source, StageWriter
 from itersolve.compiler.state import LaunchOrder
 from itersolve.gpu import copier, kernels
 from itersolve.gpu.device import Device
+from itersolve.gpu.graphs import Step
 from itersolve.gpu.kernels import Kernel
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import MappedWords
@@ -83,12 +84,14 @@ class StagedEngine(CudaEngine):
         return _lanes(self.plan, bindings, self._gpu, self.width) == self._lanes
 
     def _launch(self, writer: CudaWriter) -> Launch:
+        return self._launch_with(writer, self._grids[writer], writer.shape.block)
+
+    def _launch_with(self, writer: CudaWriter, blocks: int, threads: int) -> Launch:
         self._words[LANE_BITS] = self._lanes[writer.stage].bit_length() - 1
         arguments = [p.source if isinstance(p.source, int) else self._words[p.source] for p in writer.parameters]
-        grid, block = (self._grids[writer], 1, 1), (writer.shape.block, 1, 1)
-        return Launch(writer.stage.name, self._kernels[writer], grid, block, arguments)
+        return Launch(writer.stage.name, self._kernels[writer], (blocks, 1, 1), (threads, 1, 1), arguments)
 
-    def _launches_of(self, stage: Stage) -> list[Launch]:
+    def _launches_of(self, stage: Stage) -> list[Step]:
         return [self._launches[stage]] if stage in self._launches else []
 
     def _build_mode(self, schedule: Schedule) -> Mode:
@@ -108,8 +111,11 @@ class StagedEngine(CudaEngine):
             return Interleaved(schedule, self.stream, steps)
         large = [stage for stage in sections[schedule.body] if not stage.is_coarse]
         bytes_each = sum(stage.bytes_moved(self.bindings, self.width) for stage in large)
+        return self._mode_for(schedule, bytes_each / _BYTES_PER_SECOND)
+
+    def _mode_for(self, schedule: Schedule, seconds_each: float) -> Mode:
         mode, unroll = self._asked_for
-        return build_mode(mode, schedule, self.stream, unroll, bytes_each / _BYTES_PER_SECOND, self.width > 1)
+        return build_mode(mode, schedule, self.stream, unroll, seconds_each, self.width > 1)
 
     def _profiling(self, stopwatch: Stopwatch) -> Mode:
         if self.plan.has_opaque_stages:

@@ -175,9 +175,18 @@ class CudaWriter(RowsWriter):
     def write_dots(self, coefficients: Workspace, basis: str, vector: str, count: str) -> None:
         rows, warps, zero = self._block_rows, self.shape.warps, literal(0, coefficients.dtype)
         partials = self.add_parameter("block_dots", coefficients.dtype, "partials")
-        self.after_rows.append(f"dots_of_block({partials}, {basis}, n, {vector}, {count}, {rows}, {warps}, {zero})")
-        totals = self.array(coefficients.name, coefficients)
-        self._in_last_block.append(f"dots_of_grid({totals}, {partials}, {count}, {warps}, {zero})")
+        self.after_rows.append(
+            f"dots_of_block({partials}, {basis}, n, {self._row_range}, {vector}, {count}, {rows}, {warps}, {zero})"
+        )
+        self._in_last_block.append(self._join_dots(coefficients, partials, count))
+
+    @property
+    def _row_range(self) -> str:
+        return "0, n"
+
+    def _join_dots(self, coefficients: Workspace, partials: str, count: str) -> str:
+        totals, zero = self.array(coefficients.name, coefficients), literal(0, coefficients.dtype)
+        return f"dots_of_grid({totals}, {partials}, {count}, {self.shape.warps}, {zero})"
 
     def _join_blocks(self) -> list[str]:
         join = f"if not sum_blocks(sums, {len(self.accumulators)}, scratch, {self.shape.warps}, partials, ticket):"

@@ -13,7 +13,7 @@ from itersolve.compiler.bindings import Input
 from itersolve.compiler.expressions import converted, literal, type_name
 from itersolve.compiler.plan import PHASE_WORD, Place
 from itersolve.compiler.row_product import RowProduct
-from itersolve.compiler.stage_writer import Copy, Source
+from itersolve.compiler.stage_writer import Source, copies_at
 from itersolve.gpu.kernels import KernelSource
 from itersolve.gpu.signatures import ParameterType, Pointer
 from itersolve.support.dtypes import INT
@@ -43,10 +43,8 @@ class DenseProduct:
         return min(_MOST_COLUMNS, _TILE_BYTES // self.product.matrix.dtype.itemsize, self.threads)
 
     def arguments(self, phase: int, stride: int) -> list[Source]:
-        matrix, (buffer, spare) = self.product.matrix, self.vector
+        matrix, (*copies, flip) = self.product.matrix, copies_at(self.vector)
         assert isinstance(matrix.dense, Input)
-        copies = Copy(buffer, int(spare)), Copy(buffer, (1 - spare) % buffer.copies)
-        flip = PHASE_WORD if buffer.flip is None else buffer.flip.word  # with one copy, any word will do
         return [
             phase,
             stride,

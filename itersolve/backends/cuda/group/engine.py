@@ -15,6 +15,7 @@ from itersolve.compiler.plan import Plan, Stage
 from itersolve.compiler.stage_writer import Copy, Source
 from itersolve.compiler.state import LaunchOrder
 from itersolve.gpu.arrays import DeviceArray, Vector
+from itersolve.gpu.graphs import Step
 from itersolve.gpu.kernels import load_kernel, prepare_kernels
 from itersolve.gpu.launch import Launch
 from itersolve.gpu.memory import DeviceMemory
@@ -59,7 +60,7 @@ class CudaGroup(StagedEngine, Group):
             sizes[dense.sums] = max(nbytes, sizes.get(dense.sums, 0))
         return sizes
 
-    def _launches_of(self, stage: Stage) -> list[Launch]:
+    def _launches_of(self, stage: Stage) -> list[Step]:
         return [*(self._dense_launch(dense, stage) for dense in self._dense[stage]), *super()._launches_of(stage)]
 
     def _dense_launch(self, dense: DenseProduct, stage: Stage) -> Launch:

@@ -1,0 +1,1 @@
+"""A distributed plan on GPUs, with NCCL between its kernels."""
