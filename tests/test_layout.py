@@ -13,9 +13,10 @@ PACKAGE = Path(itersolve.__file__).parent
 LAYERS = [
     "__main__ __init__",
     "cli",
-    "io gallery scipy comparison torch jax",
+    "io gallery scipy comparison torch jax mpi",
     "gradients",
     "loops",
+    "distributed",
     "solving",
     "methods",
     "preconditioners",

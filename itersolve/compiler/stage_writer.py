@@ -281,7 +281,9 @@ class StageWriter(ABC):
 
     def _is_outside(self, halo: Halo, first: str, end: str) -> str:
         """Whether any of those rows is outside the interior."""
-        low, high = (self.size(name, size) for name, size in zip(("interior", "past_interior"), halo.interior, strict=True))
+        low, high = (
+            self.size(name, size) for name, size in zip(("interior", "past_interior"), halo.interior, strict=True)
+        )
         return f"{first} < {low} or {end} > {high}"
 
     def _ghost_terms(self, product: RowProduct) -> list[str]:

@@ -5,6 +5,7 @@ from array import array
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NoReturn
 
 import numpy as np
 
@@ -85,6 +86,9 @@ class Calls:
     def enqueue(self, stream: Stream) -> None:
         for call in self.calls:
             call(stream)
+
+    def add_to(self, *graph: object) -> NoReturn:
+        raise TypeError(f"{self.name} can be captured, but not added to a graph")
 
 
 class Launcher:

@@ -42,6 +42,8 @@ def check_readable(array: Any, name: str) -> None:
         _check_tensor(array, name)
     elif library in ("jax", "jaxlib"):
         _check_jax_array(array, name)
+    elif hasattr(array, "_solver_class"):
+        raise TypeError(f"{name} is a DistributedMatrix, which can only be the A of solve and of a Solver")
     elif hasattr(array, "mask") and np.ma.is_masked(array):
         raise ValueError(f"{name} has masked entries: fill them first")
 

@@ -42,7 +42,9 @@ class Nccl:
 
     def add_up(self, stream: Stream, own: int, totals: int, count: int) -> None:
         """Of so many doubles, at these addresses."""
-        self._communicator.allReduce(own, totals, count, self._nccl.NCCL_FLOAT64, self._nccl.NCCL_SUM, int(stream.handle))
+        self._communicator.allReduce(
+            own, totals, count, self._nccl.NCCL_FLOAT64, self._nccl.NCCL_SUM, int(stream.handle)
+        )
 
 
 nccl_for = Once(Nccl)

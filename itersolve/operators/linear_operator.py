@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from typing import TypeVar
 
 from itersolve.backends.queue import Queue
 from itersolve.compiler.bindings import Space
 from itersolve.compiler.constant import Constant
 from itersolve.compiler.matrix import Matrix
+from itersolve.gpu.arrays import Vector
 from itersolve.gpu.memory import Array
 from itersolve.sparse.diagonal import Diagonal
 from itersolve.sparse.formats.stored import StoredMatrix
 from itersolve.sparse.matrix import SparseMatrix
+from itersolve.sparse.probes import size_of_terms
 from itersolve.sparse.row_sizes import RowSizes
 from itersolve.sparse.storage import stored_matrix
 from itersolve.sparse.symmetry import classify, is_exactly_hermitian
 from itersolve.support.dtypes import DType, HostArray, in_precision_of, real_part
+
+T = TypeVar("T")
+_ALONE = nullcontext()
 
 
 class LinearOperator(ABC):
@@ -31,8 +39,8 @@ class LinearOperator(ABC):
     def __init__(
         self, name: str, shape: tuple[int, ...], dtype: DType, space: Space, queue: Queue, told_hermitian: bool | None
     ) -> None:
-        """`shape` is that of `x`."""
-        self.name, self.shape, self.dtype, self.space, self.rows = name, shape, dtype, space, space.size
+        """`shape` is that of `x`, on this rank. `rows` counts those of all."""
+        self.name, self.shape, self.dtype, self.space, self.rows = name, shape, dtype, space, space.total
         self.queue, self.told_hermitian = queue, told_hermitian
         self._stored: dict[DType, Matrix] = {}
 
@@ -55,6 +63,14 @@ class LinearOperator(ABC):
     def row_sizes(self) -> Constant | None:
         """Of each row's largest entry, if the entries can be seen."""
         return None
+
+    def together(self) -> AbstractContextManager[None]:
+        """If it is distributed, what fails within this on one rank raises on all."""
+        return _ALONE
+
+    def agreed(self, own: T, combine: Callable[[list[T]], T]) -> T:
+        """If it is distributed, what the ranks that have rows make of their values."""
+        return own
 
     def entries(self, needed_by: str, advice: str) -> SparseMatrix:
         raise ValueError(f"{needed_by} needs the entries of {self.name}, which is an operator: {advice}")
@@ -89,7 +105,7 @@ class LinearOperator(ABC):
                 others = f" and {count - 1:,} more" if count > 1 else ""
                 raise ValueError(
                     f"{needed_by} divides by the diagonal of {self.name}, which is zero or too small to invert in row "
-                    f"{self.rows - from_the_end}{others}. Reorder the rows, or leave out both method and M"
+                    f"{self.space.first + self.space.size - from_the_end}{others}. Reorder the rows, or leave out both method and M"
                 )
         return Constant(self._stacked(inverse), self.space)
 
@@ -141,6 +157,9 @@ class MatrixOperator(LinearOperator):
 
     def entries(self, needed_by: str, advice: str) -> SparseMatrix:
         return self.matrix
+
+    def size_of_terms(self, x: Vector, unit: float) -> float:
+        return size_of_terms(self.matrix, self._row_sizes.values, x, unit)
 
     def with_matrix(self, matrix: SparseMatrix, is_checked: bool = True) -> MatrixOperator:
         """Its successor. On the same pattern, that keeps the format."""

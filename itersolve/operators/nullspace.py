@@ -35,19 +35,23 @@ class Projection(Component):
 
 
 class Nullspace:
-    def __init__(self, given: object, rows: int) -> None:
+    def __init__(self, given: object, rows: int, total: int | None = None) -> None:
+        """`total` counts the rows of all ranks."""
         self._basis = None
         self._projections: dict[DType, Projection] = {}
         if isinstance(given, str):
             check_name("nullspace", given, ("constant",))
             return
         vectors = checked_columns(given, "nullspace", rows)
-        if not 1 <= vectors.shape[1] <= min(MOST_VECTORS, rows):
-            raise ValueError(f"nullspace must have 1 to {min(MOST_VECTORS, rows)} vectors, not {vectors.shape[1]}")
-        largest = abs(vectors).max(axis=0)
-        self._basis, triangle = np.linalg.qr(vectors / np.where(largest > 0, largest, 1))
+        if not 1 <= vectors.shape[1] <= (most := min(MOST_VECTORS, total or rows)):
+            raise ValueError(f"nullspace must have 1 to {most} vectors, not {vectors.shape[1]}")
+        self._basis, triangle = self._orthonormalised(vectors)
         if (dependent := np.flatnonzero(abs(triangle.diagonal()) < 1e-10)).size:
             raise ValueError(f"vector {dependent[0]} of nullspace is zero or a combination of those before it")
+
+    def _orthonormalised(self, vectors: HostArray) -> tuple[HostArray, HostArray]:
+        largest = abs(vectors).max(axis=0)
+        return np.linalg.qr(vectors / np.where(largest > 0, largest, 1))
 
     @property
     def is_complex(self) -> bool:
@@ -57,9 +61,12 @@ class Nullspace:
         """Only then is it what a solvable `b` lacks. An operator is taken to have it."""
         if not isinstance(A, MatrixOperator) or A.hermitian:
             return True
+        return is_left_null_vector(A.matrix, self._any_vector(A.rows))
+
+    def _any_vector(self, rows: int) -> HostArray:
         if self._basis is None:
-            return is_left_null_vector(A.matrix, np.ones(A.rows))
-        return is_left_null_vector(A.matrix, self._basis @ np.random.default_rng(0).uniform(1, 2, self._basis.shape[1]))
+            return np.ones(rows)
+        return np.asarray(self._basis @ np.random.default_rng(0).uniform(1, 2, self._basis.shape[1]))
 
     def projection(self, space: Space, dtype: DType) -> Projection:
         """The same object each time, so that an update uploads nothing again."""
@@ -71,5 +78,5 @@ class Nullspace:
                 if dtype == widest(dtype)
                 else tuple(Constant(in_precision(c, widest(dtype)), space) for c in columns)
             )
-            self._projections[dtype] = Projection(narrow, wide, np.array(float(max(space.size, 1))))
+            self._projections[dtype] = Projection(narrow, wide, np.array(float(max(space.total, 1))))
         return self._projections[dtype]

@@ -38,15 +38,16 @@ class BlockJacobi(Preconditioner):
         check_integer("blocksize", self.blocksize, 1, LARGEST_BLOCK)
 
     def _set_up(self, A: LinearOperator, dtype: DType) -> Product:
-        matrix, size = A.entries("block Jacobi", 'use M="jacobi"'), min(self.blocksize, max(A.rows, 1))
+        rows = A.space.size  # on this rank, whose first row begins a block
+        matrix, size = A.entries("block Jacobi", 'use M="jacobi"'), min(self.blocksize, max(rows, 1))
         values = converted(A.queue, inverted_blocks(matrix, size), in_precision_of(A.dtype, dtype))
         if A.queue.can_wait and (position := first_non_finite(A.queue, values)) is not None:
-            first = position // size**2 * size
+            first = A.space.first + position // size**2 * size
             raise ValueError(
                 f"block Jacobi inverts the blocks on the diagonal of A, and that of rows {first} to "
-                f"{min(first + size, A.rows) - 1} is singular. Try another blocksize, or M=None"
+                f"{min(first + size, A.space.first + rows) - 1} is singular. Try another blocksize, or M=None"
             )
-        inverse = BlockDiagonalMatrix("M", A.space, A.space, values.dtype, values, Size(size), Size(A.rows))
+        inverse = BlockDiagonalMatrix("M", A.space, A.space, values.dtype, values, Size(size), Size(rows))
         return _InverseBlocks(inverse, f"blocks of {size}")
 
     def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:

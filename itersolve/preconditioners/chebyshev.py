@@ -84,11 +84,14 @@ class Chebyshev(Preconditioner):
     def _set_up(self, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         scaling = A.inverse_diagonal(dtype, needed_by="the Chebyshev preconditioner")
         if self.bounds is None:
-            high = radius_bound(A.entries("estimating Chebyshev's bounds", "give bounds="), scaling.values)
+            high = self._spectral_radius(A, scaling, dtype)
             low = high / 30
         else:
             low, high = map(float, self.bounds)
         return Polynomial.of(A.stored(dtype), scaling, low, high, self.degree)
+
+    def _spectral_radius(self, A: LinearOperator, scaling: Constant, dtype: DType) -> float:
+        return radius_bound(A.entries("estimating Chebyshev's bounds", "give bounds="), scaling.values)
 
     def _why_not_refreshed_in_a_graph(self, old: SetUpPreconditioner, A: LinearOperator) -> str | None:
         return "it has no bounds=, and estimates them on the host" if self.bounds is None else None

@@ -74,7 +74,11 @@ class _Lanczos(Traceable):
 
 
 def extreme_eigenvalues(
-    A: LinearOperator, M: SetUpPreconditioner, projection: Projection | None, dtype: DType
+    A: LinearOperator,
+    M: SetUpPreconditioner,
+    projection: Projection | None,
+    dtype: DType,
+    only_the_largest: bool = False,
 ) -> tuple[float, float]:
     """Bounds for `M A`, where both are Hermitian and `M` is positive definite.
 
@@ -84,7 +88,7 @@ def extreme_eigenvalues(
 
     noise = Constant(start_vector(A.queue, A.space.size, widest(dtype)), A.space)
     lanczos = _Lanczos(A.stored(dtype), M, projection, noise, float(np.finfo(dtype).eps))
-    most = min(A.rows, _MOST_STEPS)
+    most = min(A.rows, _STEPS_PER_LOOK if only_the_largest else _MOST_STEPS)
     limits = [min(limit, most) for limit in range(_STEPS_PER_LOOK, most + _STEPS_PER_LOOK, _STEPS_PER_LOOK)]
     needs_engine = A.queue.gpu is not None or A.space.is_distributed
     runs = _on_an_engine(lanczos, limits, A.queue) if needs_engine else _on_numpy(lanczos, limits)

@@ -9,7 +9,6 @@ from itersolve.methods.restart_loop import Accuracy
 from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
 from itersolve.result import Status
 from itersolve.solving.request import Request, SolveOutcome
-from itersolve.sparse.probes import size_of_terms
 
 MOST_IMBALANCE = 100  # a scaled residual so far above the tolerance means that some rows are not solved
 MOST_LEFT_OF_B = 0.1  # so does this share of the scaled b, where the tolerance is loose but well below it
@@ -77,16 +76,16 @@ def is_only_rounding(A: LinearOperator, outcome: SolveOutcome, request: Request)
     assert isinstance(A, MatrixOperator)
     if not (scaled := outcome.accuracy.scaled_residual) > 0:
         return True
-    terms = size_of_terms(A.matrix, A.row_sizes.values, request.x, scaled)
+    terms = A.size_of_terms(request.x, scaled)
     return bool(_ROUNDINGS * np.finfo(request.precision.returned).eps * terms >= 1)
 
 
-def why_doubtful(accuracy: Accuracy, method_was_named: bool, has_entries: bool) -> str:
+def why_doubtful(accuracy: Accuracy, method_was_named: bool, can_factor: bool) -> str:
     if has_unsolved_rows(accuracy):
         share = accuracy.scaled_residual / accuracy.scaled_b
         cause = f"the rows of A differ greatly in size, and with each scaled to 1 the residual is {share:.1e} of b"
         remedy = 'Use method="auto", which solves the small rows too' if method_was_named else "Scale the rows of A"
     else:
         cause = f"A is so ill-conditioned that the error in x may be {accuracy.error:.1g} of its size"
-        remedy = "Lower rtol" + ', or use M="lu"' * has_entries
+        remedy = "Lower rtol" + ', or use M="lu"' * can_factor
     return f"{cause}. {remedy}."

@@ -21,6 +21,7 @@ from itersolve.solving.candidates import Candidate, choose
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.request import Precision
 from itersolve.support.dtypes import REAL, DType, HostArray
+from itersolve.support.terminal import is_silent
 
 _CAUSES = {
     Status.MAX_ITERATIONS: "The iterations ran out",
@@ -54,6 +55,7 @@ class Tried(NamedTuple):
     method_was_named: bool
     auto_differs: bool  # in its method, from what ran
     has_entries: bool
+    can_factor: bool
     has_nullspace: bool
     is_declared_hermitian: bool
     is_hermitian: bool | None  # if the last method needs that, and it can be tested
@@ -82,10 +84,15 @@ def what_was_tried(
         method_was_named=chain.method is not None,
         auto_differs=auto_differs,
         has_entries=A.has_entries,
+        can_factor=_can_factor(chain),
         has_nullspace=chain.nullspace is not None,
         is_declared_hermitian=bool(A.told_hermitian) or (not A.has_entries and A.hermitian),
         is_hermitian=is_hermitian,
     )
+
+
+def _can_factor(chain: FallbackChain) -> bool:
+    return chain.A.has_entries and not chain.A.space.is_distributed
 
 
 def warn_of_failure(result: Result, first_residual: float, tolerance: float, tried: Tried, context: str = "") -> None:
@@ -120,7 +127,7 @@ def warn_of_failures(
 def warn_of_doubt(accuracy: Accuracy, chain: FallbackChain, context: str = "") -> None:
     """For a solve that has converged."""
     if is_doubtful(accuracy):
-        reason = why_doubtful(accuracy, chain.method is not None, chain.A.has_entries)
+        reason = why_doubtful(accuracy, chain.method is not None, _can_factor(chain))
         warn_caller(
             f"{context}The residual meets the tolerance, but x is probably inaccurate: {reason}", AccuracyWarning
         )
@@ -131,7 +138,7 @@ def warn_of_doubts(result: BatchResult, accuracies: HostArray, chain: FallbackCh
     with np.errstate(all="ignore"):
         doubtful = np.flatnonzero(result.converged & is_doubtful(Accuracy(*accuracies)))
     if doubtful.size:
-        reason = why_doubtful(Accuracy(*accuracies[:, doubtful[0]]), chain.method is not None, chain.A.has_entries)
+        reason = why_doubtful(Accuracy(*accuracies[:, doubtful[0]]), chain.method is not None, _can_factor(chain))
         count = f"{context}{doubtful.size:,} of {len(result.converged):,} systems meet the tolerance"
         warn_caller(
             f"{count} with an x that is probably inaccurate. In number {doubtful[0]}, {reason}", AccuracyWarning
@@ -223,7 +230,7 @@ def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
         yield 'try method="gmres"'
     if "lu" in tried.left_out:
         yield 'try M="ilu", or a preconditioner made for the problem, or M="lu" if you can wait'
-    elif tried.has_entries and "lu" not in tried.preconditioners:
+    elif tried.can_factor and "lu" not in tried.preconditioners:
         yield 'if A is small or two-dimensional, try M="lu"'
     if last._name in ("gmres", "bicgstab") and set(tried.preconditioners) == {"jacobi"}:
         yield "scaling by the diagonal does harm where that is nearly zero, so try M=None"
@@ -232,7 +239,8 @@ def _remedies(status: Status, tried: Tried, gained: bool) -> Iterator[str]:
 
 
 def warn_caller(text: str, category: type[Warning] = ConvergenceWarning) -> None:
-    warnings.warn(text, category, stacklevel=_callers_level())
+    if not is_silent():
+        warnings.warn(text, category, stacklevel=_callers_level())
 
 
 def _callers_level() -> int:

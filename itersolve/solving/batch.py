@@ -64,7 +64,8 @@ class Batch:
     def solve(self) -> BatchResult:
         """The queue must follow the vectors and the values."""
         request, queue = self._request, self._chain.A.queue
-        if isinstance(queue, GpuQueue) and self._count > 1 and 0 < self._chain.A.rows <= MOST_ROWS:
+        may_fit = 0 < self._chain.A.rows <= MOST_ROWS and not self._chain.A.space.is_distributed
+        if isinstance(queue, GpuQueue) and self._count > 1 and may_fit:
             for chain, systems in self._alike():
                 self._solve_in_blocks(chain, systems, queue)
         share_a_matrix = self._values is None

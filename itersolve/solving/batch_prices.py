@@ -60,7 +60,8 @@ class _Work(NamedTuple):
 
 def group_width(plan: Plan, bindings: Bindings, gpu: Device | None, systems: int) -> int:
     """For so many right-hand sides of one matrix. 1 is one by one."""
-    if plan.has_opaque_stages or any(isinstance(m, RowFunction) for stage in plan.stages for m in stage.matrices):
+    has_functions = any(isinstance(matrix, RowFunction) for stage in plan.stages for matrix in stage.matrices)
+    if plan.has_opaque_stages or has_functions or plan.is_distributed:
         return 1
     room = _CPU_GROUP_BYTES if gpu is None else _SHARE_OF_THE_CARD * gpu.total_memory
     widest = min(WIDEST_GROUP, 2 * systems - 1, room / max(_bytes_of_a_system(plan, bindings), 1))

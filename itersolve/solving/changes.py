@@ -47,7 +47,7 @@ class Changes:
             raise TypeError("a matrix, a row function and a matvec cannot take each other's place: make a new Solver")
         if shape_of_x(given) != old.shape:
             raise ValueError(f"the new A is for x of shape {shape_of_x(given)}, and the solver for {old.shape}")
-        _check_fits(given.dtype, "the new A", old.dtype)
+        check_fits(given.dtype, "the new A", old.dtype)
         if isinstance(given, Operator):
             return MatrixFreeOperator(given, old.told_hermitian, old.name, old.space, old.queue)
         assert isinstance(old, MatrixOperator)
@@ -77,7 +77,7 @@ class Changes:
         lead = () if systems is None else (systems,)
         if view.shape not in ((*lead, *shape), (*lead, prod(shape))):
             raise ValueError(f"values has shape {view.shape}, and the solver's first matrix needs {(*lead, *shape)}")
-        _check_fits(view.dtype, "values", A.dtype)
+        check_fits(view.dtype, "values", A.dtype)
         if A.queue.gpu is not None and isinstance(view, DeviceArray):
             view.check_on(A.queue.gpu.index)
 
@@ -103,6 +103,6 @@ class Changes:
         return matrix
 
 
-def _check_fits(dtype: DType, name: str, stored: DType) -> None:
+def check_fits(dtype: DType, name: str, stored: DType) -> None:
     if dtype.kind == "c" and stored.kind != "c":
         raise TypeError(f"{name} is complex, and the solver's matrix is {stored}: make a new Solver")

@@ -97,7 +97,8 @@ class CompiledSolve:
 
     @cached_property
     def step_work(self) -> float:
-        return prices.of_an_iteration(self.engine.plan.sections["step"], self.engine.bindings, bool(self._target.gpu))
+        own = prices.of_an_iteration(self.engine.plan.sections["step"], self.engine.bindings, bool(self._target.gpu))
+        return self.A.agreed(own, max)
 
     def start(self, request: Request, cancellation: Cancellation) -> Callable[[], SolveOutcome]:
         """Queues the solve. The function returned waits for it, and leaves the answer in `request.x`."""

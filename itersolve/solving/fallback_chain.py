@@ -61,13 +61,14 @@ class FallbackChain:
 
     def precision(self, vectors: list[Vector], like: object) -> Precision:
         """For a solve on these vectors, whose `x` goes to the library of `like`."""
-        working = working_dtype(*self._dtypes, *(vector.dtype for vector in vectors))
+        own = working_dtype(*self._dtypes, *(vector.dtype for vector in vectors))
+        working = self.A.agreed(own, lambda dtypes: working_dtype(*dtypes))
         return Precision(working, dtype_held(like, working))
 
     def compiled(self, number: int, precision: Precision, weighs: bool = False) -> CompiledSolve:
         key = number, precision, weighs and not self.candidates[0].is_weighted
         if key not in self._compiled:
-            with relaying_interrupts(), self.clock.running():
+            with relaying_interrupts(), self.clock.running(), self.A.together():
                 candidate = (weighted(self.candidates, self.A) if weighs else self.candidates)[number]
                 if not self.can_set_up(self.A):  # any method will report the values
                     candidate = replace(candidate, method=BiCGSTAB(), preconditioner=None)
@@ -122,7 +123,7 @@ class FallbackChain:
             candidates, first = choose(A, self.method, self.M), self._compiled.get((0, precision, False))
         else:  # the next solve reports the values, with the preconditioner that there is
             candidates, first, policy = self.candidates, self.compiled(0, precision), "keep"
-        with self.clock.running():
+        with self.clock.running(), A.together():
             if first is None or (first.candidate != candidates[0] and self.can_set_up(A)):
                 kept = (
                     first.M if first and policy == "keep" and candidates[0].can_use_that_of(first.candidate) else None

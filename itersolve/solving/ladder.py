@@ -16,7 +16,7 @@ from itersolve.solving.climb import Climb, Position
 from itersolve.solving.escalation import survives_an_update
 from itersolve.solving.fallback_chain import FallbackChain
 from itersolve.solving.offers import REFUSALS, Offer, Rung, offers_for
-from itersolve.solving.request import Request, SolveOutcome
+from itersolve.solving.request import Precision, Request, SolveOutcome
 from itersolve.solving.runs import Runs, start_runs
 from itersolve.support.handles import Cancellation
 from itersolve.support.interrupts import uninterrupted
@@ -44,6 +44,9 @@ class Ladder:
         """Where the next solve starts."""
         return self._position.rung.chain
 
+    def _offers_for(self, first: FallbackChain, precision: Precision) -> list[Offer]:
+        return offers_for(first, precision)
+
     def for_operator(self, A: LinearOperator) -> Ladder:
         """Another, with the same options, on its first rung."""
         return Ladder(self.first.for_operator(A), self.escalates)
@@ -55,7 +58,7 @@ class Ladder:
         """From the candidate of that number. The systems of a batch must not affect each other."""
         climb, maxiter = None, request.limits["maxiter"]
         if self.escalates:
-            self._offers = self._offers or offers_for(self.first, request.precision)
+            self._offers = self._offers or self._offers_for(self.first, request.precision)
             climb = Climb(self._position.copy() if is_in_batch else self._position, self._offers, maxiter)
             climb.has_passed = request.aim is not None
             if maxiter:
@@ -122,12 +125,14 @@ class Ladder:
         refreshes = self._position.refreshes + (policy == "refresh")
         is_worth_a_refresh = survives_an_update(rung.price, on_first_rung, self._position.refreshes)
         if policy == "keep" or (policy == "refresh" and is_worth_a_refresh and _is_alike(A, rung.chain.A)):
-            with suppress(*REFUSALS):
+            with suppress(*REFUSALS), A.together():
                 rung.chain.replace_operator(A, policy)
                 self.first = first
                 self._position = Position(rung, left_behind={Rung(first): on_first_rung}, refreshes=refreshes)
                 if policy == "refresh":
-                    self._offers = [offer for offer in offers_for(first, precision) if not offer.would_repeat(rung)]
+                    self._offers = [
+                        offer for offer in self._offers_for(first, precision) if not offer.would_repeat(rung)
+                    ]
                 return
         first.compiled(0, precision)
         with uninterrupted():

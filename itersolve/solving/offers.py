@@ -72,13 +72,20 @@ class Offer:
         self._steps, self.seen = self._begin(), []
 
 
-def offers_for(first: FallbackChain, precision: Precision) -> list[Offer]:
-    A = first.A
-    assert isinstance(A, MatrixOperator)
+SetUp = Callable[[Preconditioner, Price], Steps]
 
+
+def offers_for(first: FallbackChain, precision: Precision) -> list[Offer]:
+    assert isinstance(first.A, MatrixOperator)
+    kinds = {"amg": _multigrid, "fieldsplit": _field_split, "lu": _factors}
+    return [Offer(name, partial(steps, first.A, rung_above(first, precision))) for name, steps in kinds.items()]
+
+
+def rung_above(first: FallbackChain, precision: Precision) -> SetUp:
     def rung(M: Preconditioner, price: Price) -> Steps:
         try:
-            (chain := first.with_preconditioner(M._placed_beside(A))).compiled(0, precision)
+            with first.A.together():
+                (chain := first.with_preconditioner(M._placed_beside(first.A))).compiled(0, precision)
         except MemoryError:
             yield LeftOut("it does not fit in memory")
         except REFUSALS:
@@ -86,11 +93,7 @@ def offers_for(first: FallbackChain, precision: Precision) -> list[Offer]:
         else:
             yield Rung(chain, price)
 
-    kinds = {"amg": _multigrid, "fieldsplit": _field_split, "lu": _factors}
-    return [Offer(name, partial(steps, A, rung)) for name, steps in kinds.items()]
-
-
-SetUp = Callable[[Preconditioner, Price], Steps]
+    return rung
 
 
 def _multigrid(A: MatrixOperator, rung: SetUp) -> Steps:

@@ -71,6 +71,9 @@ def solve_many(A: Any, B: Any, *, values: Any = None, x0: Any = None, **options:
         x0: The starting guesses, in the shape of `B`.
         options: The keywords of `solve`.
     """
+    if hasattr(A, "_solver_class"):  # it is distributed, and checks the rest on all ranks together
+        with Solver(A, **options) as solver:
+            return solver.solve_many(B, values=values, x0=x0)
     check_readable(A, "A")
     is_dense = not (hasattr(A, "nnz") or hasattr(A, "nse") or isinstance(A, Operator))
     if is_dense and len(getattr(A, "shape", None) or np.shape(A)) == 3:

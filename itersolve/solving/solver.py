@@ -47,6 +47,12 @@ from itersolve.support.profiles import Profile, Stopwatch
 class Solver:
     """Sets a matrix up once, for any number of solves. It takes the keywords of `solve`, and keeps a copy of `A`."""
 
+    _new_changes, _new_ladder, _new_vectors = Changes, Ladder, Vectors  # a distributed solver has its own kinds
+
+    def __new__(cls, A: Any = None, *others: Any, **options: Any) -> Self:
+        is_distributed = cls is Solver and hasattr(A, "_solver_class")
+        return object.__new__(A._solver_class() if is_distributed else cls)
+
     def __init__(
         self,
         A: Any,
@@ -81,7 +87,7 @@ class Solver:
             given = as_given_operator(A, "A")
             self._has_cupys_data, self._shape = is_cupys(given), shape_of_x(given)
             vectors, solves = expected_vectors(_expecting, x0, self._shape)
-            known_null = None if nullspace is None else Nullspace(nullspace, rows_of(given))
+            known_null = None if nullspace is None else self._nullspace_of(nullspace, rows_of(given))
             named = checked_method(method)
             has_diagonal = not isinstance(given, Operator) or given._diagonal is not None
             preconditioner = checked_preconditioner(M, automatic=named is None and has_diagonal)
@@ -96,7 +102,7 @@ class Solver:
             target = choose_target(device, mode, unroll, any(map(is_opaque, operators)), self._history)
             refuse_during_capture(target.gpu, handle, next(iter(_expecting), None), "solve()" if _once else "Solver()")
 
-        self._calls, self._vectors, self._changes = CallLock("Solver"), Vectors(), Changes()
+        self._calls, self._vectors, self._changes = CallLock("Solver"), self._new_vectors(), self._new_changes()
         self._gpu, self._embedder = target.gpu, cast(Embedder | None, None)
         with relaying_interrupts(), ExitStack() as undo:
             with clock.running():
@@ -109,13 +115,16 @@ class Solver:
                 preconditioner = preconditioner and preconditioner._placed_beside(operator)
             chain = FallbackChain(operator, known_null, named, preconditioner, target, clock)
             is_automatic = named is None and isinstance(M, str) and M == "auto"
-            self._ladder = Ladder(chain, escalates=is_automatic and operator.has_entries)
+            self._ladder = self._new_ladder(chain, escalates=is_automatic and operator.has_entries)
             if _batch_dtype is None:
                 undo.callback(chain.close)
                 chain.compiled(0, chain.precision(vectors, like=_expecting[0] if _expecting else None))
             if not _once:
                 queue.wait()
             undo.pop_all()
+
+    def _nullspace_of(self, given: object, rows: int) -> Nullspace:
+        return Nullspace(given, rows)
 
     @property
     def _chain(self) -> FallbackChain:

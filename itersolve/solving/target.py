@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
+from itersolve.backends.choice import engine_for
 from itersolve.backends.cpu.engine import CPU_MODES
 from itersolve.backends.cpu.group import CpuGroup
 from itersolve.backends.cpu.queue import HOST
-from itersolve.backends.choice import engine_for
 from itersolve.backends.cuda.group.engine import CudaGroup
 from itersolve.backends.cuda.queue import GpuQueue
 from itersolve.backends.engine import Engine

@@ -76,7 +76,7 @@ def in_blocks(matrix: SparseMatrix, size: int) -> BlockMatrix:
 
 
 def _pattern_of_nodes(pattern: Pattern, size: int) -> tuple[Pattern, bool]:
-    queue, rows, shape = pattern.queue, pattern.shape[0], (pattern.shape[0] // size,) * 2
+    queue, rows, shape = pattern.queue, pattern.shape[0], [extent // size for extent in pattern.shape]
     given, has_gaps = (pattern.starts, pattern.columns, rows, size), queue.report(1)
     queue.run(look_for_gaps, rows, *given, has_gaps, work=pattern.mean_row)
     if not queue.read(has_gaps)[0]:

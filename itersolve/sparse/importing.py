@@ -14,6 +14,7 @@ from itersolve.gpu.arrays import DeviceArray, Vector
 from itersolve.gpu.memory import Array
 from itersolve.sparse.coordinates import ValueOrder, coordinates_of_diagonals, expanded, sort_coordinates
 from itersolve.sparse.inputs import not_finite
+from itersolve.sparse.limits import check_rows
 from itersolve.sparse.matrix import HostMatrix, SparseMatrix
 from itersolve.sparse.pattern import Pattern, survey
 from itersolve.sparse.raw import RawMatrix, raw_matrix
@@ -27,6 +28,7 @@ def import_matrix(
     raw: RawMatrix, queue: Queue, dtype: DType, *, borrow: bool = False, like: Pattern | None = None
 ) -> tuple[SparseMatrix, ValueOrder]:
     """With `borrow`, it may use the caller's memory. `like` is a pattern that it probably has."""
+    check_rows(raw.shape[1], f"the adjoint of {raw.name}")
     queue.follow(raw.arrays)
     order = _value_order(raw, queue, borrow, like)
     order.pattern.blocksize = max(raw.blocksize, order.pattern.blocksize)

@@ -23,11 +23,11 @@ def check_shape(view: Vector, name: str, shape: tuple[int, ...], batch: bool = F
         raise ValueError(f"{name} has shape {view.shape}, but A has {rows:,} rows: it needs shape {needed}")
 
 
-def checked_array(array: object, name: str) -> Vector:
+def checked_array(array: object, name: str, may_be_non_finite: bool = False) -> Vector:
     check_readable(array, name)
     view = DeviceArray(array, name) if is_device_array(array) else host_array(array, name, "a vector")
     check_dtype(view.dtype, name)
-    if isinstance(view, np.ndarray):
+    if isinstance(view, np.ndarray) and not may_be_non_finite:
         _check_finite(view, name)
     return view
 

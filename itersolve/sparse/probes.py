@@ -12,12 +12,12 @@ from itersolve.gpu.arrays import Vector
 from itersolve.gpu.memory import Array
 from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.search import locate
-from itersolve.support.dtypes import INT, REAL, HostArray, widest
+from itersolve.support.dtypes import INT, REAL, DType, HostArray, widest
 
 _MOST_PARTS = 8192
 
 
-def size_of_terms(matrix: SparseMatrix, row_sizes: Array, x: Vector, unit: float) -> float:
+def size_of_terms(matrix: SparseMatrix, row_sizes: Array, x: Vector | Array, unit: float) -> float:
     """The 2-norm of all terms `A[i, j] x[j] / row_sizes[i]`, in that unit. Rounding `x` disturbs each of them."""
     queue = matrix.queue
     vector = queue.take(x, widest(np.result_type(matrix.dtype, x.dtype)), borrow=True)
@@ -28,12 +28,21 @@ def size_of_terms(matrix: SparseMatrix, row_sizes: Array, x: Vector, unit: float
 
 def is_left_null_vector(matrix: SparseMatrix, vector: HostArray) -> bool:
     """Then `vectorᴴ A u` is far smaller than its terms, for a `u` of random signs."""
+    return is_negligible(*signed_terms(matrix, vector, matrix.queue.empty(0, INT)), matrix.dtype)
+
+
+def signed_terms(matrix: SparseMatrix, vector: HostArray, numbers: Array) -> tuple[complex, float, int]:
+    """Their sum, that of their sizes, and their count. A column's sign goes by its number, if there are `numbers`."""
     queue, dtype, parts = matrix.queue, widest(np.result_type(matrix.dtype, vector.dtype)), _parts(matrix)
     sums = queue.empty(2 * parts, dtype)
-    queue.run(add_signed_terms, parts, *_layout(matrix), queue.take(vector, dtype), sums)
+    queue.run(add_signed_terms, parts, *_layout(matrix), queue.take(vector, dtype), numbers.size, numbers, sums)
     totals, sizes = queue.read(sums).reshape(parts, 2).T
-    usual = abs(sizes).sum() / sqrt(max(matrix.pattern.entries, 1))  # for a sum of terms with unrelated signs
-    return bool(abs(totals.sum()) <= sqrt(np.finfo(matrix.dtype).eps) * usual)
+    return totals.sum(), abs(sizes).sum(), matrix.pattern.entries
+
+
+def is_negligible(total: complex, sizes: float, terms: int, dtype: DType) -> bool:
+    usual = sizes / sqrt(max(terms, 1))  # for a sum of terms with unrelated signs
+    return bool(abs(total) <= sqrt(np.finfo(dtype).eps) * usual)
 
 
 def _parts(matrix: SparseMatrix) -> int:
@@ -84,6 +93,8 @@ def add_signed_terms(
     parts: int,
     values: Values,
     vector: Values,
+    has_numbers: int,
+    numbers: Words,
     sums: Values,
 ) -> None:
     for part in range(first, end, step):
@@ -91,5 +102,6 @@ def add_signed_terms(
         for k in range(part * entries // parts, (part + 1) * entries // parts):
             row, column = locate(starts, columns, width, rows, k, row)
             term = vector[row].conjugate() * values[k]
-            total, size = total + (term if scramble(column + 1) & 1 else -term), size + abs(term)
+            number = numbers[column] if has_numbers else column
+            total, size = total + (term if scramble(number + 1) & 1 else -term), size + abs(term)
         sums[2 * part], sums[2 * part + 1] = total, size

@@ -165,7 +165,7 @@ def _checked_shape(shape: tuple[int, ...], name: str, any_shape: bool) -> tuple[
         raise ValueError(f"{name} must {needed}, but has shape {tuple(shape)}")
     if not any_shape and shape[0] != shape[1]:
         raise not_square(name, f"must be a square matrix, but has shape {tuple(shape)}")
-    check_rows(max(shape), name)
+    check_rows(shape[0], name)
     return int(shape[0]), int(shape[1])
 
 

@@ -24,12 +24,17 @@ def start_vector(queue: Queue, rows: int, dtype: DType, room: int = 1) -> Array:
     return vectors
 
 
+def largest_row_sum(matrix: SparseMatrix, scaling: Array) -> float:
+    """Gershgorin's bound for the matrix with its rows scaled."""
+    queue, report = matrix.queue, matrix.queue.report(1)
+    queue.run(find_largest_row_sum, matrix.shape[0], *matrix.pattern.indices, matrix.values, scaling, report)
+    return from_bits(queue.read(report)[0])
+
+
 def radius_bound(matrix: SparseMatrix, scaling: Array) -> float:
     """A little above the spectral radius of the matrix with its rows scaled."""
-    queue, rows = matrix.queue, matrix.shape[0]
-    scaled, report = (*matrix.pattern.indices, matrix.values, scaling), queue.report(1)
-    queue.run(find_largest_row_sum, rows, *scaled, report)
-    if not (gershgorin := from_bits(queue.read(report)[0])):
+    queue, rows, scaled = matrix.queue, matrix.shape[0], (*matrix.pattern.indices, matrix.values, scaling)
+    if not (gershgorin := largest_row_sum(matrix, scaling)):
         return 1.0
     steps, dtype = min(ARNOLDI_STEPS, rows), widest(np.result_type(matrix.dtype, scaling.dtype))
     basis = start_vector(queue, rows, dtype, room=steps + 1)  # its vectors keep their lengths

@@ -80,7 +80,16 @@ def _build(target: Any) -> dict[str, Any]:
 
     @jit
     def dots_of_block(
-        partials: Any, basis: Any, n: int, first: int, end: int, vector: Any, count: int, rows: int, warps: int, zero: Any
+        partials: Any,
+        basis: Any,
+        n: int,
+        first: int,
+        end: int,
+        vector: Any,
+        count: int,
+        rows: int,
+        warps: int,
+        zero: Any,
     ) -> None:
         """Each warp takes one vector of the basis at a time, over the rows that this block has just written."""
         thread, k = uint32(cuda.threadIdx.x), 0

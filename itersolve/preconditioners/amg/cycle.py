@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 
@@ -31,15 +32,20 @@ STEPS = {True: ((1.75,), (1.17, 4.0)), False: ((1.4,), (1.4, 1.4))}
 WIDEST_RANGE, MOST_CANCELLATION = 1e15, 1e9
 
 
+class CoarseSolver(Protocol):
+    def solve(self, b: Value) -> Value: ...
+
+
 @dataclass(eq=False)
 class Correction(Component):
     P: Matrix
     R: Matrix
-    solver: Level | Direct
-    transfer: Untraced[Transfer]
+    solver: CoarseSolver
+    transfer: Untraced[Transfer | None]  # none across ranks, where there are no transposed solves
 
     def adjoint(self, adjoints: Adjoints, is_hermitian: bool) -> Correction:
         """In a Hermitian hierarchy, R is the adjoint of P already."""
+        assert isinstance(self.solver, Level | Direct) and self.transfer is not None
         solver, transfer = self.solver.adjoint(adjoints, is_hermitian), self.transfer
         if is_hermitian:
             return replace(self, solver=solver)
@@ -118,6 +124,6 @@ def v_cycle(
         else:
             A = as_rows(blocks := matrices[k].astype(dtype), "A", space, space)
         weights = Constant(converted(queue, hierarchy.weights[k].values, dtype), space)
-        return Level(A, weights, STEPS[is_hermitian][k > 0], correction, blocks)
+        return Level(A, weights, STEPS[is_hermitian][space.is_coarse], correction, blocks)
 
     return from_level(0)

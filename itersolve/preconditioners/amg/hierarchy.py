@@ -92,10 +92,7 @@ class Hierarchy:
     ) -> tuple[Transfer | None, Modes | None]:
         of_a_giant = hubs.OF_A_GIANT if modes is None else of_a_hub  # one node cannot bear an aggregate's modes
         kinds = hubs.find_hubs([each.pattern for each in (A, adjoint) if each is not None], of_a_hub, of_a_giant)
-        couplings = A if modes is None else strength.between_nodes(A)
-        # Many modes for each unknown of a node need the largest aggregates.
-        is_crowded = modes is not None and modes.number > 2 * A.height
-        links = strength.strong_links(couplings, kinds, 0.0 if is_crowded else strength.THRESHOLD)
+        couplings, links = links_of(A, kinds, modes)
         aggregates = aggregate(couplings, links)
         if not 0 < aggregates.number * (1 if modes is None else modes.number) <= MOST_ROWS_KEPT * A.rows:
             return None, None
@@ -127,3 +124,11 @@ class Hierarchy:
             weights = smoother.finest_weights(adjoint, A.queue.report(smoother.RANGE_WORDS))
             left = prolongator.from_modes(adjoint, weights.values, T, modes.number, aggregates, damping)
         return P, left, Modes(coarse_modes, modes.number)
+
+
+def links_of(A: BlockMatrix, kinds: Array, modes: Modes | None) -> tuple[BlockMatrix, strength.Links]:
+    """The couplings between its nodes, and the strong ones. `kinds` tells the hubs."""
+    couplings = A if modes is None else strength.between_nodes(A)
+    # Many modes for each unknown of a node need the largest aggregates.
+    is_crowded = modes is not None and modes.number > 2 * A.height
+    return couplings, strength.strong_links(couplings, kinds, 0.0 if is_crowded else strength.THRESHOLD)

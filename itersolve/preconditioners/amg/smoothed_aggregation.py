@@ -55,8 +55,7 @@ class SmoothedAggregation(SetUpPreconditioner):
 
     def __matmul__(self, vector: Value) -> Value:
         b = self.scales[0].beside(vector).conjugate() * vector if self.scales else vector
-        x = self.cycle.solve(named("rounded", b.astype(_like(b.dtype, self.precision))))
-        x = x.astype(_like(x.dtype, vector.dtype))
+        x = in_rounded_cycle(self.cycle, b, self.precision, vector.dtype)
         x = (self.scales[1].beside(x) * x).astype(x.dtype) if self.scales else x
         return -x if self.is_negated else x
 
@@ -87,7 +86,7 @@ def build(A: MatrixOperator, unknowns: Unknowns, sign: int, may_round: bool, dty
     if scales is not None:
         finest, adjoint = scales.applied_to(finest), None
     A.stored(dtype)  # it may wait for the device, which is best done before the levels are queued
-    hierarchy = Hierarchy.of_one_level(finest, _noise(A))
+    hierarchy = Hierarchy.of_one_level(finest, noise_of(A))
     if not A.has_positive_diagonal and hierarchy.extremes()[WITHOUT_DIAGONAL]:
         raise Unsuited
     hierarchy.coarsen(modes, A.hermitian, adjoint)
@@ -110,7 +109,7 @@ def refresh(
     kept = old.kept
     finest = _finest(A, kept.blocksize, kept.dtype)
     A.stored(dtype)
-    hierarchy = Hierarchy.of_one_level(kept.scaling.applied_to(finest) if kept.scaling else finest, _noise(A))
+    hierarchy = Hierarchy.of_one_level(kept.scaling.applied_to(finest) if kept.scaling else finest, noise_of(A))
     rounds = may_round and old.precision != real_part(dtype)
     if A.queue.can_wait:
         if (extremes := hierarchy.extremes())[WITHOUT_DIAGONAL]:
@@ -127,7 +126,7 @@ def refresh(
 def inverted(A: MatrixOperator, sign: int, dtype: DType) -> SmoothedAggregation:
     """One level, for a matrix that is so small that the host would invert it, were it not inside a graph."""
     kept = _Kept(A.matrix.pattern, A.hermitian, 1, widest(A.dtype), None, [])
-    hierarchy = Hierarchy.of_one_level(_finest(A, 1, kept.dtype), _noise(A))
+    hierarchy = Hierarchy.of_one_level(_finest(A, 1, kept.dtype), noise_of(A))
     return _finished(A, hierarchy, hierarchy.inverse(is_definite=sign != 0), kept, sign, dtype, dtype)
 
 
@@ -135,7 +134,7 @@ def _finest(A: MatrixOperator, size: int, dtype: DType) -> BlockMatrix:
     return in_blocks(compressed(A.matrix) if A.matrix.pattern.is_dense else A.matrix, size).astype(dtype)
 
 
-def _noise(A: MatrixOperator) -> float:
+def noise_of(A: MatrixOperator) -> float:
     """A matrix in single precision has its own rounding."""
     return max(NOISE, float(np.finfo(A.dtype).eps))
 
@@ -159,6 +158,12 @@ def _finished(
     sizes = " → ".join(f"{matrix.rows:,}" for matrix in hierarchy.matrices)
     description = f"levels of {sizes} rows, in {real_part(precision)}" + ", the last only smoothed" * (inverse is None)
     return SmoothedAggregation(cycle, real_part(precision), scales, sign < 0, kept, description)
+
+
+def in_rounded_cycle(cycle: Level | Direct, b: Value, precision: DType, dtype: DType) -> Value:
+    """The result has the digits of `dtype`."""
+    x = cycle.solve(named("rounded", b.astype(_like(b.dtype, precision))))
+    return x.astype(_like(x.dtype, dtype))
 
 
 def _like(dtype: DType, precision: DType) -> DType:

@@ -36,17 +36,21 @@ class Weights(NamedTuple):
 
 def finest_weights(A: BlockMatrix, report: Array) -> Weights:
     scales = A.queue.zeros(A.rows, REAL, clears_again=False)
-    return _weights(A, scales, 0.0, report)
+    return weights_from(A, scales, 0.0, report)
 
 
 def coarse_weights(A: BlockMatrix, R: BlockMatrix, finer: Weights, noise: float, report: Array) -> Weights:
     """A row below `noise` times its scale is only rounding, as when a whole singular part has become one node."""
-    scales = A.queue.empty(A.rows, REAL)
-    A.queue.run(restrict_scales, A.rows, *R.parts, R.height, R.width, finer.scales, scales, work=R.pattern.mean_row)
-    return _weights(A, scales, noise, report)
+    return weights_from(A, restricted_scales(R, finer.scales), noise, report)
 
 
-def _weights(A: BlockMatrix, scales: Array, noise: float, report: Array) -> Weights:
+def restricted_scales(R: BlockMatrix, finer: Array) -> Array:
+    scales = R.queue.empty(R.rows, REAL)
+    R.queue.run(restrict_scales, R.rows, *R.parts, R.height, R.width, finer, scales, work=R.pattern.mean_row)
+    return scales
+
+
+def weights_from(A: BlockMatrix, scales: Array, noise: float, report: Array) -> Weights:
     values, work = A.queue.empty(A.rows, A.values.dtype), A.pattern.row_work
     A.queue.run(invert_norms, A.rows, *A.parts, A.height, bits_of(noise), scales, values, report, work=work)
     return Weights(values, scales)

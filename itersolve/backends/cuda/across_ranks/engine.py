@@ -88,7 +88,8 @@ class CudaEngineAcrossRanks(StagedEngine):
         (low, high), rows = interior_of(stage, self.bindings), self.bindings.length(stage.space)
         ranges = {parts.INTERIOR: (low, high), parts.BEFORE: (0, low), parts.AFTER: (high, rows)}
         interior, *boundary = (
-            [self._part(stage, part, first, end).enqueue] if end > first else [] for part, (first, end) in ranges.items()
+            [self._part(stage, part, first, end).enqueue] if end > first else []
+            for part, (first, end) in ranges.items()
         )
         calls: list[Call] = [*interior]
         if stage.exchanges:

@@ -1,0 +1,145 @@
+"""One step down a distributed hierarchy.
+
+Each rank forms aggregates of its own nodes. The prolongator is smoothed across the borders, and the coarse matrix is the
+true Galerkin product. The kernels are the serial ones, on rows that are padded or filled out with borrowed ones.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from itersolve.backends.kernel import SetUpKernel
+from itersolve.backends.primitives import Indices, signed
+from itersolve.backends.queue import Queue
+from itersolve.distributed.arrays import joined, part_of, picked
+from itersolve.distributed.numbering import Numbering, Partition
+from itersolve.distributed.rows import Loan, LocalRows, own_rows_of
+from itersolve.preconditioners.amg import hubs, prolongator, smoother, strength
+from itersolve.preconditioners.amg.aggregation import NO_LABEL, Aggregates, aggregate
+from itersolve.preconditioners.amg.hierarchy import (
+    HERMITIAN_DAMPING,
+    MOST_ENTRIES,
+    MOST_ENTRIES_OF_AP,
+    MOST_ROWS_KEPT,
+    MOST_TERMS,
+    OTHER_DAMPING,
+    links_of,
+)
+from itersolve.preconditioners.amg.modes import Modes, orthonormalised
+from itersolve.sparse.block_matrix import BlockMatrix
+from itersolve.sparse.pattern import Pattern
+from itersolve.sparse.products import Limits, product, product_pattern
+from itersolve.support.dtypes import INDEX, INT, DType, single
+
+
+@dataclass(frozen=True, eq=False)
+class Transfer:
+    """All of one step down that a refresh keeps."""
+
+    P: LocalRows
+    R: LocalRows
+    P_for_A: BlockMatrix  # with a row for each of A's ghosts too
+    pattern_of_AP: Pattern
+    AP_for_R: Loan
+    coarse_pattern: Pattern
+
+    @classmethod
+    def of(cls, A: LocalRows, P: LocalRows, left: LocalRows, budget: int, longest_row: int | None) -> Transfer | None:
+        """None if a product would fill in on any rank. The restriction is the adjoint of `left`."""
+        gathered, loan = A.rows.ranks.gathered, Loan.of(P, A.columns)
+        limits = Limits(MOST_TERMS * budget, MOST_ENTRIES_OF_AP * budget)
+        AP = product_pattern(A.blocks.pattern, loan.pattern, limits, longest_row)
+        if not all(gathered(AP is not None)) or AP is None:
+            return None
+        R, without_values = left.adjoint(), BlockMatrix(AP, A.blocks.queue.empty(0, A.blocks.values.dtype))
+        for_R = Loan.of(LocalRows(without_values, A.rows, loan.columns), R.columns)
+        coarse = product_pattern(R.blocks.pattern, for_R.pattern, Limits(MOST_TERMS * budget, MOST_ENTRIES * budget))
+        if not all(gathered(coarse is not None)) or coarse is None:
+            return None
+        return cls(P, R, loan.with_borrowed(P.blocks), AP, for_R, coarse)
+
+    def coarse_matrix(self, A: LocalRows) -> LocalRows:
+        AP = self.AP_for_R.with_borrowed(product(A.blocks, self.P_for_A, self.pattern_of_AP))
+        return LocalRows(product(self.R.blocks, AP, self.coarse_pattern), self.R.rows, self.AP_for_R.columns)
+
+
+def next_transfer(
+    A: LocalRows, adjoint: LocalRows | None, modes: Modes | None, budget: int, of_a_hub: hubs.Degree
+) -> tuple[Transfer | None, Modes | None]:
+    """None if it does not pay. A Hermitian matrix has no `adjoint`, and no modes stand for the constants."""
+    queue, height, of_a_giant = A.blocks.queue, A.blocks.height, hubs.OF_A_GIANT if modes is None else of_a_hub
+    both = [A] if adjoint is None else [A, adjoint]
+    nodes = A.columns if adjoint is None else Numbering.with_ghosts_among(A.rows, *(m.columns.ghosts for m in both))
+    squares = [matrix.renumbered(nodes).squared_off() for matrix in both]
+    kinds = hubs.find_hubs([square.pattern for square in squares], of_a_hub, of_a_giant)
+    couplings, links = links_of(squares[0], kinds, modes)
+    own_aggregates = aggregate(couplings, links)  # a ghost's row is empty, so it joins none
+    coarse = Partition.of_shares(A.rows.ranks, own_aggregates.number)
+    if not 0 < coarse.total * (1 if modes is None else modes.number) <= MOST_ROWS_KEPT * A.rows.total * height:
+        return None, None
+    aggregates, columns = _with_ghosts(queue, own_aggregates, nodes, coarse)
+    damping = HERMITIAN_DAMPING if adjoint is None else OTHER_DAMPING
+    if modes is None:
+        every_links = [links, *(strength.strong_links(square, kinds) for square in squares[1:])]
+        smoothed = [
+            prolongator.from_constants(square, own, aggregates, damping)
+            for square, own in zip(squares, every_links, strict=True)
+        ]
+    else:
+        width = height * (count := modes.number)
+        T, coarse_modes = orthonormalised(
+            queue, nodes.padded(queue, modes.values, width), count, height, own_aggregates
+        )
+        T = nodes.with_ghosts(queue, part_of(queue, T, nodes.before * width, (nodes.before + nodes.own) * width), width)
+        weights = (smoother.finest_weights(square, queue.report(smoother.RANGE_WORDS)) for square in squares)
+        smoothed = [
+            prolongator.from_modes(square, own.values, T, count, aggregates, damping)
+            for square, own in zip(squares, weights, strict=True)
+        ]
+        modes = Modes(coarse_modes, count)
+    prolongators = [LocalRows(own_rows_of(matrix, nodes), A.rows, columns) for matrix in smoothed]
+    del squares, couplings, links, smoothed
+    return Transfer.of(A, prolongators[0], prolongators[-1], budget, of_a_giant.in_pattern(A.blocks.pattern)), modes
+
+
+def identity(queue: Queue, rows: Numbering, height: int, dtype: DType) -> BlockMatrix:
+    """With a row and a column for each of those nodes."""
+    numbers = np.arange(rows.size + 1)
+    pattern = Pattern.made(
+        queue, (rows.size, rows.size), queue.take(numbers, INDEX), queue.take(numbers[:-1], INDEX), 1
+    )
+    return BlockMatrix(pattern, queue.take(np.tile(np.eye(height).ravel(), rows.size), single(dtype)), height, height)
+
+
+def transfer_to_itself(A: LocalRows) -> Transfer:
+    """For a small matrix that is to be gathered as it is."""
+    own = Numbering.with_ghosts_among(A.rows)
+    same = replace(A, blocks=identity(A.blocks.queue, own, A.blocks.height, A.blocks.values.dtype), columns=own)
+    transfer = Transfer.of(A, same, same, A.blocks.pattern.entries + 1, None)
+    assert transfer is not None
+    return transfer
+
+
+def _with_ghosts(queue: Queue, own: Aggregates, nodes: Numbering, coarse: Partition) -> tuple[Aggregates, Numbering]:
+    """Tells the ghosts' aggregates too. All are then in the numbering that is returned."""
+    wanted, routes = nodes.exchange
+    lent = picked(queue, own.labels, wanted + nodes.before).astype(INT)
+    theirs = coarse.ranks.trade(np.where(lent == NO_LABEL, -1, lent + coarse.first), routes)
+    columns = Numbering.with_ghosts_among(coarse, theirs[theirs >= 0])
+    ghosts, labels = (
+        np.where(theirs < 0, NO_LABEL, columns.to_local(theirs)).astype(INDEX),
+        queue.empty(nodes.own, INDEX),
+    )
+    queue.run(shift_labels, nodes.own, own.labels, nodes.before, columns.before, labels)
+    return Aggregates(
+        joined(queue, [ghosts[: nodes.before], labels, ghosts[nodes.before :]], INDEX), columns.size
+    ), columns
+
+
+@SetUpKernel
+def shift_labels(first: int, end: int, step: int, labels: Indices, start: int, addend: int, shifted: Indices) -> None:
+    for node in range(first, end, step):
+        label = signed(labels[start + node])
+        shifted[node] = label if label == NO_LABEL else label + addend
