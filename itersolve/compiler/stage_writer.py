@@ -29,7 +29,7 @@ class Copy(NamedTuple):
 
 
 def copies_at(place: Place) -> tuple[Copy, Copy, int]:
-    """For a kernel that is written by hand: the copy if a word of the scalars is 0, the one otherwise, and that word."""
+    """For a kernel written by hand: the copy if a word of the scalars is 0, the one otherwise, and that word."""
     buffer, spare = place
     flip = PHASE_WORD if buffer.flip is None else buffer.flip.word  # with one copy, any word will do
     return Copy(buffer, int(spare)), Copy(buffer, (1 - spare) % buffer.copies), flip

@@ -1,7 +1,7 @@
 """One step down a distributed hierarchy.
 
-Each rank forms aggregates of its own nodes. The prolongator is smoothed across the borders, and the coarse matrix is the
-true Galerkin product. The kernels are the serial ones, on rows that are padded or filled out with borrowed ones.
+Each rank forms aggregates of its own nodes. The prolongator is smoothed across the borders, and the coarse matrix is
+the true Galerkin product. The kernels are the serial ones, on rows that are padded or filled out with borrowed ones.
 """
 
 from __future__ import annotations

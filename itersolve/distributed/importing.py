@@ -31,14 +31,23 @@ from itersolve.support.dtypes import INDEX, INT, DType, HostArray
 
 @dataclass(eq=False, kw_only=True)
 class RawRows(RawMatrix):
-    """In CSR or COO."""
+    """In CSR or COO. Its `shape` is that of the block on the diagonal, which a solver checks its vectors by."""
 
     partition: Partition
+
+    @classmethod
+    def of(cls, raw: RawMatrix, partition: Partition, dtype: DType, blocksize: int) -> RawRows:
+        own = replace(raw, name="A", shape=(partition.own, partition.own), rounded_to=dtype, blocksize=blocksize)
+        return cls(**vars(own), partition=partition)
+
+    def with_shape(self, columns: int) -> RawMatrix:
+        parts = {field.name: getattr(self, field.name) for field in fields(RawMatrix)}
+        return replace(RawMatrix(**parts), shape=(self.partition.own, columns))
 
 
 @dataclass(eq=False, kw_only=True)
 class _Renumbered(RawMatrix):
-    original: RawRows
+    original: RawMatrix  # with its global columns, for the words of an error
 
     def refuse_as_malformed(self) -> NoReturn:
         self.original.refuse_as_malformed()
@@ -89,11 +98,11 @@ def _imported(
     queue.run(
         number_locally, local.size, numbers_here, *shared, queue.take(columns.ghosts, INT), len(columns.ghosts), local
     )
-    parts = {field.name: getattr(given, field.name) for field in fields(RawMatrix)}
-    parts |= {"shape": (columns.own, columns.size), "indices": (starts_or_rows, local)}
+    parts = vars(replace(given.with_shape(columns.size), indices=(starts_or_rows, local)))  # type: ignore[arg-type]
+    renumbered = _Renumbered(**parts, original=given.with_shape(given.partition.total))
     may_be_alike = like is not None and np.array_equal(like.columns.ghosts, columns.ghosts)
     known = like.blocks.pattern if like is not None and may_be_alike else None
-    matrix, order = import_matrix(_Renumbered(**parts, original=given), queue, dtype, borrow=borrow, like=known)
+    matrix, order = import_matrix(renumbered, queue, dtype, borrow=borrow, like=known)
     _check_finite(matrix, columns)
     if like is not None:
         on_known = None if known is None else matrix.on_pattern(known)

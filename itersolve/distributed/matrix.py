@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -28,8 +28,8 @@ class DistributedMatrix:
     """A square matrix of which each rank has consecutive rows. Making one, and all that takes one, is collective.
 
     Args:
-        rows: This rank's, of shape `(n_local, n)` and with global columns, on the host or on a GPU. They follow those of
-            the ranks before it, and may be none. They are not copied.
+        rows: This rank's, of shape `(n_local, n)` and with global columns, on the host or on a GPU. They follow
+            those of the ranks before it, and may be none. They are not copied.
         comm: An mpi4py communicator; the world by default.
     """
 
@@ -44,9 +44,7 @@ class DistributedMatrix:
                 )
             kinds = ranks.gathered((raw.dtype, raw.blocksize, raw.shape[0]))
             dtypes, sizes, _ = zip(*([kind for kind in kinds if kind[2]] or kinds), strict=True)
-            common = {"name": "A", "rounded_to": np.result_type(*dtypes), "blocksize": math.gcd(*sizes)}
-            parts = {field.name: getattr(raw, field.name) for field in fields(RawMatrix)}
-            self._raw, self._ranks = RawRows(**parts | common, partition=partition), ranks
+            self._raw, self._ranks = RawRows.of(raw, partition, np.result_type(*dtypes), math.gcd(*sizes)), ranks
 
     @classmethod
     def scatter(cls, matrix: Any, comm: Any = None, root: int = 0) -> DistributedMatrix:
@@ -105,7 +103,7 @@ class DistributedMatrix:
             _check_length(own, "x", len(self.local_rows), "this rank")
             ranks.same_on_all(the_shape_of_a_row_of_x=own.shape[1:])
             dtypes = [dtype for dtype in ranks.gathered(own.dtype if len(own) else None) if dtype is not None]
-            entries = own.astype(np.result_type(*dtypes or [float]), copy=False).reshape(-1)
+            entries = own.astype(np.result_type(*dtypes or [own.dtype]), copy=False).reshape(-1)
             takers = np.arange(ranks.size) == root if root is not None else np.ones(ranks.size, bool)
             routes = ranks.routes(takers * len(entries))
             from_the_start = tuple(message._replace(first=0, end=len(entries)) for message in routes.sent)

@@ -107,7 +107,7 @@ class DistributedAMG(Preconditioner):
     def _finished(
         self, A: DistributedOperator, levels: Hierarchy, dtype: DType, may_be_stale: bool
     ) -> DistributedCycle:
-        inverse = levels.replicated and levels.replicated.inverse(is_definite=self.sign != 0)
+        inverse = None if levels.replicated is None else levels.replicated.inverse(is_definite=self.sign != 0)
         precision = single(dtype) if self.may_round and cycle.suits_single_precision(levels.extremes()) else dtype
         rest = None
         if levels.replicated is not None:
@@ -196,7 +196,7 @@ def _placed(options: Options, A: DistributedOperator) -> Unknowns:
         return Unknowns(size, Modes(converted(A.queue, values, common), count))
     if coordinates.shape[0] * size != partition.own:
         raise ValueError(
-            f"coordinates has {coordinates.shape[0]:,} nodes of {size} unknowns, but this rank has {partition.own:,} rows"
+            f"coordinates has {coordinates.shape[0]:,} nodes of {size} unknowns, for {partition.own:,} rows here"
         )
     # Rotations are about the first node, which must be the same one on all ranks.
     points = as_host(coordinates)

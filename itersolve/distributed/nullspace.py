@@ -35,4 +35,5 @@ class DistributedNullspace(Nullspace):
         whole, columns = A.local.blocks, A.local.columns
         numbers = A.queue.take(columns.to_global(np.arange(columns.size)), np.dtype(np.int64))
         own = signed_terms(SparseMatrix(whole.pattern, whole.values), self._any_vector(A.space.size), numbers)
-        return is_negligible(*map(sum, zip(*self._ranks.gathered(own), strict=True)), A.dtype)
+        total, sizes, terms = map(sum, zip(*self._ranks.gathered(own), strict=True))
+        return is_negligible(total, sizes, terms, A.dtype)

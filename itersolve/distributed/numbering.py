@@ -87,7 +87,7 @@ class Numbering:
         return np.asarray(np.searchsorted(self.ghosts, numbers) + among_own, INDEX)
 
     def to_global(self, local: HostArray) -> HostArray:
-        numbers = (local := local.astype(INT)) + (self.partition.first - self.before)
+        numbers: HostArray = (local := local.astype(INT)) + (self.partition.first - self.before)
         is_lower, is_higher = local < self.before, local >= self.before + self.own
         numbers[is_lower], numbers[is_higher] = self.ghosts[local[is_lower]], self.ghosts[local[is_higher] - self.own]
         return numbers

@@ -82,7 +82,8 @@ class DistributedSolver(Solver):
                 the_kind_of_device=device.partition(":")[0],
                 nullspace=_described(options.get("nullspace"), otherwise="vectors"),
             )
-            super().__init__(A._raw, **options | {"M": across_ranks(M, checked_method(method)), "device": device})
+            options.update(M=across_ranks(M, checked_method(method)), device=device)
+            super().__init__(A._raw, **options)
             undo.callback(self.close)
             self._ranks.agree()
             undo.pop_all()

@@ -102,10 +102,11 @@ class LinearOperator(ABC):
         if needed_by is not None and checks and self.queue.can_wait:
             from_the_end, count = self.queue.read(report).tolist()
             if count:
+                row = self.space.first + self.space.size - from_the_end
                 others = f" and {count - 1:,} more" if count > 1 else ""
                 raise ValueError(
                     f"{needed_by} divides by the diagonal of {self.name}, which is zero or too small to invert in row "
-                    f"{self.space.first + self.space.size - from_the_end}{others}. Reorder the rows, or leave out both method and M"
+                    f"{row}{others}. Reorder the rows, or leave out both method and M"
                 )
         return Constant(self._stacked(inverse), self.space)
 
