@@ -11,6 +11,7 @@ import numpy as np
 
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.arrays import DeviceArray, Vector
+from itersolve.gpu.libraries import check_readable
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.gpu.values import as_value
 from itersolve.loops.loop import Loop, Params
@@ -108,6 +109,7 @@ def compare(
 def _compare_solves(
     A: object, b: object, modes: Sequence[str] | None, repeats: int, options: dict[str, Any]
 ) -> Comparison:
+    check_readable(A, "A")
     device = options.get("device", "auto")
     for mode in modes or ():
         choose_target(device, mode, options.get("unroll", "auto"))

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from itersolve.compiler.bindings import Space
 from itersolve.gpu.arrays import DeviceArray
-from itersolve.gpu.libraries import dtype_held
+from itersolve.gpu.libraries import check_readable, dtype_held
 from itersolve.gpu.transfer import from_host, to_host
 from itersolve.methods import GMRES
 from itersolve.methods.lsmr import LSMR
@@ -164,6 +164,7 @@ def spsolve(A: Any, b: Any, permc_spec: str | None = None, use_umfpack: bool = T
     b = b if hasattr(b, "shape") else np.asarray(b)
     has_columns = len(b.shape) == 2 and b.shape[1] != 1
     first = b if not has_columns else b[:, 0] if b.shape[1] else np.zeros(b.shape[0], b.dtype)
+    check_readable(A, "A")
     with Solver(A, _expecting=(first,), _once=True, _for_spsolve=True) as solver:
         rtol = 1e-12 if solver._chain.latest.precision.returned.char in "dD" else None
         if not has_columns:
@@ -227,6 +228,7 @@ class _Problem:
     """The arguments that the four functions share."""
 
     def __init__(self, A: Any, b: Any, x0: Any, M: Any, rtol: Any, atol: Any, callback: Any) -> None:
+        check_readable(A, "A")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function, not {type(callback).__name__}")
         self.tolerances: dict[str, Any] = {"rtol": _tolerance("rtol", rtol), "atol": _tolerance("atol", atol)}

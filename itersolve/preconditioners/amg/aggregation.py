@@ -31,6 +31,8 @@ class Aggregates(NamedTuple):
 
 def aggregate(A: BlockMatrix, links: Links) -> Aggregates:
     queue, nodes, work = A.queue, A.nodes, A.pattern.mean_row
+    if not nodes:  # as on a rank that has no rows
+        return Aggregates(queue.empty(0, INDEX), 0)
     states, highest, graph = queue.empty(nodes, INDEX), queue.empty(nodes, INDEX), (A.pattern.starts, links.targets)
     queue.run(draw_priorities, nodes, links.roles, states, highest)
     halves = [queue.bound(half, nodes, *graph, states, highest, work=work) for half in (look_around, decide)]
