@@ -15,6 +15,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
@@ -28,6 +29,7 @@ from itersolve.gpu.device import get_device
 from itersolve.gpu.memory import DeviceMemory
 from itersolve.gpu.stream import Stream
 from itersolve.methods import GMRES
+from itersolve.solving import batch_prices
 from tests.judge import check, line, random_vector
 
 GRAPH_MODES = ("plain", "explicit", "captured", "conditional", "tail")
@@ -111,6 +113,17 @@ def solve_many(mode):
     assert max(true) < 0.02 * np.linalg.norm(B[0])
 
 
+def groups(mode):
+    """Five columns, so the group is not full."""
+    B = random_vector(5 * ROWS).reshape(ROWS, 5)
+    for A in (scattered(ROWS), line(ROWS, 9.0).toarray() + 1e-3):
+        prices = {"blocks_win": lambda *_: False, "group_width": lambda *_: 8}
+        with new_solver(A, mode, "cg") as solver, mock.patch.multiple(batch_prices, **prices):
+            result = solver.solve(B)
+        np.testing.assert_allclose(result.residual, np.linalg.norm(B - A @ result.x, axis=0), rtol=1e-6)
+        assert result.residual.max() < 0.02 * np.linalg.norm(B[:, 0])
+
+
 def loop(mode):
     from tests import user_kernels as kernels
 
@@ -148,6 +161,7 @@ CASES = {
     "set_up": set_up,
     "update": update,
     "solve_many": solve_many,
+    "groups": groups,
     "loop": loop,
     "embedded": embedded,
 }
@@ -156,6 +170,7 @@ CASES = {
 def applies(case, mode):
     """Set-up and a batch do not depend on the mode, only a grid shares rows out, and no Loop is persistent."""
     modes = {"solve_many": ["plain"], "set_up": ["plain"], "uneven_rows": ["grid"], "loop": GRAPH_MODES}
+    modes["groups"] = ["plain"]
     return mode in modes.get(case, MODES)
 
 

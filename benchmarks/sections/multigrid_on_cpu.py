@@ -54,7 +54,7 @@ def _compared(bench, A, b):
     threaded = time_of(_with_itersolve)
     with mock.patch.dict(os.environ, NUMBA_NUM_THREADS="1"):
         alone = time_of(_with_itersolve)
-    hypre = time_of_peer(_with_hypre) if find_spec("petsc4py") else "needs petsc4py"
+    hypre = time_of_peer(solve_with_hypre) if find_spec("petsc4py") else "needs petsc4py"
     return [threaded, alone, hypre, time_of_peer(_with_pyamg)]
 
 
@@ -69,17 +69,21 @@ def _with_pyamg(A, b, is_symmetric):
     return levels.solve(b, tol=RTOL, maxiter=MAXITER, accel="cg" if is_symmetric else "bicgstab")
 
 
-def _with_hypre(A, b, is_symmetric):
+def solve_with_hypre(A, b, is_symmetric, comm=None):
+    """With a communicator, `A` and `b` are this rank's rows."""
     from petsc4py import PETSc
 
     for name, value in BOOMERAMG.items():
         PETSc.Options()[f"pc_hypre_boomeramg_{name}"] = value
-    matrix, solver = PETSc.Mat().createAIJ(A.shape, csr=(A.indptr, A.indices, A.data)), PETSc.KSP().create()
+    matrix = PETSc.Mat().createAIJ((A.shape, A.shape), csr=(A.indptr, A.indices, A.data), comm=comm)
+    solver = PETSc.KSP().create(comm)
     solver.setOperators(matrix)
     solver.setType("cg" if is_symmetric else "bcgs")
     solver.pc.setType("hypre")
     solver.setNormType(PETSc.KSP.NormType.UNPRECONDITIONED)
     solver.setTolerances(rtol=RTOL, max_it=MAXITER)
     solver.setFromOptions()
-    solver.solve(PETSc.Vec().createWithArray(b), x := matrix.createVecRight())
+    solver.solve(PETSc.Vec().createWithArray(b, comm=comm), x := matrix.createVecRight())
+    solver.destroy()  # across ranks, Python's own collection would put this off
+    matrix.destroy()
     return x.array

@@ -4,12 +4,15 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import typer
 
+from itersolve.cli import across_ranks
 from itersolve.cli.commands import app
 from itersolve.cli.report import print_message, warnings_as_lines
 from itersolve.errors import Error
+from itersolve.support.terminal import silent_if
 
 __all__ = ["main"]
 
@@ -26,7 +29,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every terminal can spell µs
+    with ExitStack() as until_reported:
+        return _run(arguments, until_reported)
+
+
+def _run(arguments: list[str], until_reported: ExitStack) -> int:
     try:
+        if "--mpi" in arguments:  # before they are parsed, so that a typo too is reported only once
+            until_reported.enter_context(silent_if(across_ranks.world().rank != 0))
         with warnings_as_lines():
             command = typer.main.get_command(app).main(arguments, prog_name="itersolve", standalone_mode=False)
             status: int = command if isinstance(command, int) else command.run()  # --help gives a status

@@ -8,10 +8,11 @@ import typer
 from typer import Argument, Option
 
 import itersolve
-from itersolve.cli import plots, precompile, report
+from itersolve.cli import across_ranks, plots, precompile, report
 from itersolve.cli.problem import Precision, load_nullspace, load_problem
 from itersolve.io import check_writable, write_vector
 from itersolve.modes.choice import MAX_UNROLL
+from itersolve.result import Result
 from itersolve.solving.least_squares.lstsq import METHODS as LEAST_SQUARES_METHODS
 from itersolve.support.checks import check_integer
 from itersolve.support.dtypes import HostArray
@@ -123,11 +124,18 @@ class Solve(_SystemCommand):
     ] = None
     mode: Annotated[str, Option(help=f"How the loop is run: {_MODES}.")] = "auto"
     progress: Annotated[bool, Option(help="Show a progress bar, if standard error is a terminal.")] = True
+    mpi: Annotated[bool, Option("--mpi", help="Share the rows out among the ranks that mpiexec started.")] = False
 
     def run(self) -> int:
+        result = self._solve_across_ranks() if self.mpi else self._solve()
+        return 0 if result.converged else 1
+
+    def _arguments(self) -> dict[str, Any]:
+        history = self.history or self.plot is not None
+        return super()._arguments() | {"history": history, "mode": self.mode, "progress": self.progress}
+
+    def _solve(self) -> Result:
         arguments = self._arguments()
-        arguments["history"] |= self.plot is not None
-        arguments |= {"mode": self.mode, "progress": self.progress}
         if self.damp is None and not _is_least_squares(arguments):
             result = itersolve.solve(**arguments)
         else:
@@ -135,12 +143,25 @@ class Solve(_SystemCommand):
                 if arguments.pop(name) is not None:
                     raise ValueError(f"--{name} is for a square system, and this is a least-squares problem")
             result = itersolve.lstsq(**arguments, damp=self.damp or 0.0)
+        self._report(result, arguments["b"])
+        return result
+
+    def _solve_across_ranks(self) -> Result:
+        with across_ranks.on_all_ranks() as is_first:
+            arguments = self._arguments() if is_first else {}
+            if is_first and (self.damp is not None or _is_least_squares(arguments)):
+                raise ValueError("least squares cannot run across ranks: leave out --mpi")
+            result = across_ranks.solve_scattered(arguments)
+            if is_first:
+                self._report(result, arguments["b"])
+        return result
+
+    def _report(self, result: Result, b: HostArray) -> None:
         self._save(result.x, result)
         if self.as_json:
             report.print_json(result)
         else:
-            report.print_result(result, arguments["b"], with_history=self.history)
-        return 0 if result.converged else 1
+            report.print_result(result, b, with_history=self.history)
 
 
 @dataclass

@@ -17,10 +17,13 @@ from rich.text import Text
 from itersolve.errors import ConvergenceWarning
 from itersolve.result import Result
 from itersolve.support.dtypes import HostArray
+from itersolve.support.terminal import is_silent
 
 
 def print_message(message: str) -> None:
     """One line. Control characters are spelled out, because a file's name or content may be part of it."""
+    if is_silent():
+        return
     line = " ".join(message.strip().splitlines())
     print("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line), file=sys.stderr)
 

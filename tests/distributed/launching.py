@@ -26,6 +26,7 @@ def launch(ranks, *arguments, seconds=400, **environment):
     assert mpiexec, "mpi4py is installed, but there is no mpiexec"
     command = [mpiexec, "-n", str(ranks), sys.executable, *map(str, arguments)]
     variables = os.environ | _OPEN_MPI | {"MPIEXEC_TIMEOUT": str(seconds), "OPENBLAS_NUM_THREADS": "1"} | environment
+    variables["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path])
     return subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True, timeout=seconds + 20)
 
 

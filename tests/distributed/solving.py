@@ -15,6 +15,7 @@ from itersolve.mpi import DistributedMatrix
 from itersolve.preconditioners import AMG, BlockJacobi
 from itersolve.solving import escalation, prices
 from itersolve.support.processors import allowed_cpus
+from solvers import conduction
 from solvers.cgs import CGS
 from tests.distributed.common import RANK, SIZE, WORLD, check, distributed, shares
 from tests.judge import line, random_vector
@@ -236,3 +237,21 @@ def cubins(**where):
         sources.append(WriterAcrossRanks(plan, stage, Shape(256, 8, 2 if stage.products else 1)).kernel_source())
     for source in sources:
         assert b"\x7fELF" in kernels.kernel_code(source, (9, 0))
+
+
+def the_example(**where):
+    """With k = 1 + x and T = sin πx sin πy sin πz, the error falls fourfold as the cells halve."""
+
+    def source(points):
+        sines = np.sin(np.pi * points)
+        slope = np.pi * np.cos(np.pi * points[0]) * sines[1] * sines[2]
+        return 3 * np.pi**2 * (1 + points[0]) * sines.prod(axis=0) - slope
+
+    errors = []
+    for n in (10, 20):
+        result = conduction.solve_conduction(n, lambda points: 1 + points[0], source, device=where["device"])
+        exact = np.sin(np.pi * conduction.centres(n, conduction.own_cells(n, WORLD))).prod(axis=0)
+        assert (result.converged, result.method) == (True, "cg")
+        errors.append(max(WORLD.allgather(abs(result.x - exact).max())))
+    assert errors[1] < 0.003
+    assert errors[0] / errors[1] == pytest.approx(4, rel=0.1)

@@ -7,7 +7,9 @@ import pytest
 
 from itersolve.distributed.numbering import Numbering, Partition
 from tests.devices import slow_but_for
-from tests.distributed.launching import on_ranks
+from tests.distributed.launching import launch, on_ranks
+
+BENCHMARKS = [(2, "ranks", "cpu", "--tiny"), (1, "ranks", "gpu", "--tiny"), (3, "weak_scaling", "--side", 16)]
 
 
 @pytest.mark.slow
@@ -17,7 +19,12 @@ def test_the_families_take_about_the_serial_iterations_and_repeat():
         on_ranks(ranks, "solving.families")
     on_ranks(3, "solving.several_levels", "solving.updates", "solving.null_spaces", "solving.the_automatic_choice")
     on_ranks(2, "failing.no_memory_at_any_allocation")
-    on_ranks(4, "solving.memory_in_proportion")
+    on_ranks(4, "solving.memory_in_proportion", "solving.the_example")
+    assert "CONVERGED" in launch(2, "solvers/conduction.py", 12).stdout
+    for ranks, script, *arguments in BENCHMARKS:
+        process = launch(ranks, "-m", "mpi4py", f"benchmarks/{script}.py", *arguments)
+        assert process.returncode == 0, process.stderr
+        assert "| multigrid |" in process.stdout or "| 64 | amg |" in process.stdout
 
 
 @pytest.mark.slow
