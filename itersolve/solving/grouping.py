@@ -74,26 +74,30 @@ class Grouping(ExitStack):
             group.write_rows(Copy(vectors[name], 0), None if rows is None else rows[first : first + len(group.members)])
 
     def _iterate(self, compiled: CompiledSolve, group: Group, requests: dict[int, Request]) -> None:
-        """A system pauses only for its overseer to have a look."""
+        """All pause when one is due for its overseer's look: if it paused alone, it would have to catch up alone."""
         for member in group.members:
             member.reset({})
-        running = [(group.members[place], request) for place, request in requests.items()]
-        for member, request in running:
-            look_at = NEVER if request.overseer is None else request.overseer.begin(compiled.step_work)
-            compiled.reset(member, request.limits, request.aim or 1.0, look_at)
+        running, looks = dict(requests), dict[int, int]()
+        for place, request in running.items():
+            looks[place] = NEVER if request.overseer is None else request.overseer.begin(compiled.step_work)
+            compiled.reset(group.members[place], request.limits, request.aim or 1.0, NEVER)
         section = "check"
         while running:
-            for member, _ in running:
+            pause_at = min(looks[place] for place in running)
+            for member in (group.members[place] for place in running):
+                member.set("pause_at", pause_at)
                 member.words[PHASE_WORD] = member.plan.phase(section)
             group.run(section, self._cancellation)
-            paused, section = [], "step"
-            for member, request in running:
-                if (overseer := request.overseer) is not None and member.get("status") == RUNNING:
-                    member.set("pause_at", compiled.show(member, overseer, member.get("iterations")))
-                    paused.append((member, request))
-                elif overseer is not None:
-                    overseer.end(member.get("iterations"))
-            running = paused
+            section = "step"
+            for place, request in list(running.items()):
+                member = group.members[place]
+                iterations = member.get("iterations")
+                if member.get("status") != RUNNING:
+                    del running[place]
+                    if request.overseer is not None:
+                        request.overseer.end(iterations)
+                elif request.overseer is not None and iterations >= looks[place]:
+                    looks[place] = compiled.show(member, request.overseer, iterations)
 
     def _read(self, group: Group, first: int, places: Iterable[int]) -> None:
         """Neighbours whose answers lie in the same vector are copied at once."""

@@ -1,5 +1,6 @@
 """Many right-hand sides in a group: one pass over the matrix for all, and a verdict for each."""
 
+import itertools
 import threading
 from concurrent.futures import CancelledError
 
@@ -9,12 +10,13 @@ import scipy.sparse as sp
 
 import itersolve
 from itersolve import Status, gallery
+from itersolve.backends.cpu.group import CpuGroup
 from itersolve.backends.cuda.group.writer import GroupWriter
 from itersolve.backends.cuda.shape import lanes_of, shape_of
 from itersolve.gpu.kernels import kernel_code
 from itersolve.methods import GMRES
 from itersolve.preconditioners import AMG
-from itersolve.solving import batch, batch_prices
+from itersolve.solving import batch, batch_prices, escalation
 from itersolve.solving.compiled_solve import CompiledSolve
 from itersolve.solving.target import Target
 from tests.backends.test_cubins import H100, plan_of
@@ -154,6 +156,22 @@ def test_each_system_climbs_to_multigrid_as_it_would_alone(where, in_groups_of, 
     assert itersolve.solve(A, B[1], device=where).preconditioner == "amg"
     assert result.iterations[2] == 1
     as_each_alone(A, B, result, 1e-8, device=where)
+
+
+def test_systems_stay_in_step_though_they_are_looked_at_at_different_times(in_groups_of, monkeypatch):
+    def run_and_count(group, *arguments, run=CpuGroup.run):
+        before = [member.get("iterations") for member in group.members]
+        run(group, *arguments)
+        passes.append(max(member.get("iterations") - old for member, old in zip(group.members, before, strict=True)))
+
+    in_groups_of(2)
+    gaps, passes = itertools.cycle([8, 30, 50]), []
+    monkeypatch.setattr(escalation, "next_look", lambda steps, *others: steps + next(gaps))
+    monkeypatch.setattr(escalation, "pays", lambda *given: False)
+    monkeypatch.setattr(CpuGroup, "run", run_and_count)
+    with itersolve.Solver(gallery.poisson2d(40), device="cpu") as solver:
+        result = in_a_group(solver, right_hand_sides(2, 1600))
+    assert sum(passes) == result.iterations.max() > 100
 
 
 def test_and_to_factors(where, in_groups_of):
