@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from itersolve.gradients.entries import write_coordinates
@@ -50,7 +51,12 @@ def torch_type(dtype: DType) -> torch.dtype:
 
 
 def can_be_compiled(A: object, keywords: dict[str, Any]) -> bool:
-    """PyTorch traces no sparse tensor, and cannot make other objects into constants of a graph."""
+    """PyTorch traces no sparse tensor, and cannot make other objects into constants of a graph.
+
+    Nor can an operator have a rule for forward mode, which would take `x` for a constant, or for `torch.func`.
+    """
+    if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+        return False
     is_plain = all(value is None or isinstance(value, str | int | float) for value in keywords.values())
     return is_plain and (isinstance(A, Solver) or (isinstance(A, Tensor) and A.layout == torch.strided))
 

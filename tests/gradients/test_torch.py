@@ -1,5 +1,6 @@
 """PyTorch's own checks of derivatives, its sparse tensors, `torch.func` and `torch.compile`."""
 
+from functools import partial
 from itertools import product
 
 import pytest
@@ -88,6 +89,27 @@ def test_a_gradient_in_compressed_rows_makes_no_dense_matrix(torch, tensor):
     assert_close(values.grad.cpu().numpy(), on_pattern(OF_A, A))
 
 
+@pytest.mark.parametrize(("form", "kind"), [("coo", "complex"), ("csr", "nonsymmetric"), ("dense", "nonsymmetric")])
+def test_hessian_products_pass_through_sparse_arithmetic(torch, tensor, form, kind):
+    """`hvp` goes backward three times."""
+    A = matrix(kind).asformat("coo" if form == "coo" else "csr")
+    indices = tuple(tensor(index).long() for index in A.tocoo().coords)
+
+    def dense(values):
+        return values.new_zeros(A.shape).index_put(indices, values)
+
+    def sparse(values):
+        return dense(values).to_sparse() if form == "dense" else sparse_tensor(torch, A, values)
+
+    def product(solve, make):
+        def loss(values):
+            return solve(make(values) * 2 + make(values**2), tensor(b + 0 * A.data[0])).abs().square().sum()
+
+        return torch.autograd.functional.hvp(loss, tensor(A.data), tensor(A.data**2))[1].numpy(force=True)
+
+    assert_close(product(itersolve.torch.solve, sparse), product(torch.linalg.solve, dense))
+
+
 def test_torch_func(torch, tensor, place):
     solver, values, func = Solver(A, device=place, **TIGHT), tensor(A.data), torch.func
     indices = tuple(tensor(index).long() for index in A.tocoo().coords)
@@ -129,6 +151,21 @@ def test_a_compiled_function_is_one_graph(torch, tensor, place, form):
         assert_close(vector.grad.cpu().numpy(), OF_B / factor)
         if form != "solver's own":
             assert_close(values.grad.cpu().numpy(), (OF_A if form == "dense" else on_pattern(OF_A, A)) / factor**2)
+
+
+def test_a_compiled_function_keeps_its_tangents(torch, tensor, place):
+    solve, forward_ad = partial(itersolve.torch.solve, Solver(A, device=place)), torch.autograd.forward_ad
+
+    def with_duals(b):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(solve(forward_ad.make_dual(b, b))).tangent
+
+    for function, expected in [
+        (with_duals, X),
+        (lambda b: torch.func.jvp(solve, (b,), (b,))[1], X),
+        (torch.func.grad(lambda b: solve(b) @ b.new_tensor(weights)), OF_B),
+    ]:
+        assert_close(torch.compile(function, backend="aot_eager")(tensor(b)).cpu().numpy(), expected)
 
 
 def test_a_set_up_goes_with_the_backward_pass_and_is_made_again_if_it_is_lost(torch, tensor, work):
