@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.experimental import sparse
 
+from itersolve.gradients.jax_closures import refuse_captured_tracers
 from itersolve.gradients.jax_primitives import Call, bind_forward
 from itersolve.gradients.system import Arrays, MatrixSystem, SolverSystem, System, count_columns, refuse_values
 from itersolve.solving.solver import Solver
@@ -27,6 +28,8 @@ def solve(A: Any, b: Any, *, values: Any = None, x0: Any = None, **keywords: Any
     """
     b, x0 = _as_array(b, "b"), None if x0 is None else jax.lax.stop_gradient(_as_array(x0, "x0"))
     system, matrix = _system(A, values, keywords)
+    if system.operator is not None:
+        refuse_captured_tracers(system.operator)
     columns = count_columns(system.shape, b.shape, None if x0 is None else x0.shape)
     dtype = jax.dtypes.canonicalize_dtype(system.solution_type(b.dtype))
 

@@ -149,7 +149,7 @@ def _product(call: Call, trans: str, values: Any, x: Any, ticket: Any, outer: An
     is_entry = (rows >= 0) & (rows < size) & (columns >= 0) & (columns < size)
     rows, columns = (jnp.where(is_entry, indices.astype(COORDINATE), size) for indices in (rows, columns))
     targets, sources = (rows, columns) if trans == "N" else (columns, rows)
-    terms = values.reshape(-1) * x.at[..., sources].get(mode="fill", fill_value=0)
+    terms = values.reshape(*[1] * (x.ndim - 1), values.size) * x.at[..., sources].get(mode="fill", fill_value=0)
     return jnp.zeros_like(x).at[..., targets].add(terms, mode="drop")
 
 

@@ -13,8 +13,10 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from itersolve.gpu.foreign_capture import beside_a_capture
+from itersolve.gpu.libraries import dtype_held
 from itersolve.gpu.stream import stream_handle
 from itersolve.operators.linear_operator import LinearOperator, MatrixOperator
+from itersolve.solving.request import Precision, default_limits
 from itersolve.solving.solver import Solver
 from itersolve.sparse.coordinates import ValueOrder
 from itersolve.support.dtypes import DType
@@ -118,6 +120,14 @@ def lend(
 def relative_limits(limits: dict[str, Any]) -> dict[str, Any]:
     """For a derivative, whose right-hand side has another scale than `b`. An `rtol` of 0 gives way to the default."""
     return {name: value for name, value in limits.items() if name != "atol" and (name, value) != ("rtol", 0)}
+
+
+def rtol_within_reach(solver: Solver, b: object) -> float | None:
+    """Single precision's default, if the solver has no `rtol` and JAX will round `x` to that. Otherwise None."""
+    held = dtype_held(b, np.dtype(np.float64))
+    if held == np.float64 or "rtol" in solver._limits:
+        return None
+    return float(default_limits(Precision(held, held), 0)["rtol"])
 
 
 def _change_to(solver: Solver, matrix: object) -> None:

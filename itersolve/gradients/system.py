@@ -16,7 +16,14 @@ import numpy as np
 
 from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array
 from itersolve.gpu.transfer import from_host
-from itersolve.gradients.lending import check_values, lend, operator_and_types, relative_limits, with_value_order
+from itersolve.gradients.lending import (
+    check_values,
+    lend,
+    operator_and_types,
+    relative_limits,
+    rtol_within_reach,
+    with_value_order,
+)
 from itersolve.operators.function import Operator
 from itersolve.operators.given import Given, as_given_operator, shape_of_x
 from itersolve.operators.matrix_free import MatrixFreeOperator
@@ -131,7 +138,9 @@ class MatrixSystem(System):
         cls, format: str, shape: tuple[int, ...], dtype: DType, keywords: dict[str, Any], may_be_padded: bool = False
     ) -> "MatrixSystem":
         """The matrix comes with each solve, as the framework's arrays."""
-        if len(shape) != 2 or shape[0] != shape[1]:
+        if len(shape) != 2:
+            raise ValueError(f"A must be a square matrix, but has shape {shape}. For a batch of matrices, use vmap")
+        if shape[0] != shape[1]:
             raise not_square("A", f"must be a square matrix, but has shape {shape}")
         system = cls(shape[:1], dtype, keywords)
         system.format, system._may_be_padded = format, may_be_padded
@@ -226,6 +235,8 @@ def _check_keywords(keywords: dict[str, Any], known: tuple[str, ...], where: str
 def _solve(solver: Solver, trans: str, arrays: Arrays[Any], out: Any, keywords: dict[str, Any]) -> Any:
     b, x0 = arrays.b, arrays.x0
     keywords = keywords | {"trans": "N" if trans == FORWARD else trans}
+    if keywords.get("rtol") is None:
+        keywords["rtol"] = rtol_within_reach(solver, b)
     if len(b.shape) == 1:
         return solver.solve(b, x0, out=out, **keywords).x
     if out is None:

@@ -217,6 +217,7 @@ def test_bad_input(framework):
         (ValueError, r"b has shape \(2, 6\).*\(6, k\) for k columns", lambda: solve(dense, dense[:2])),
         (ValueError, r"x0 has shape \(5,\)", lambda: solve(dense, vector, x0=vector[1:])),
         (ValueError, "must be a square matrix", lambda: solve(dense[:2], vector[:2])),
+        (ValueError, "For a batch of matrices, use vmap", lambda: solve(dense[None], vector)),
         (ValueError, r"values has shape \(19,\)", lambda: solve(solver, vector, values=values[1:])),
         (ValueError, "rtol", lambda: solve(solver, vector, rtol=-1)),
         (TypeError, "values is complex", lambda: solve(solver, vector, values=1j * values)),

@@ -2,14 +2,16 @@
 
 import gc
 import sys
+import warnings
 from functools import partial
 from itertools import product
 
 import numpy as np
 import pytest
+from scipy.sparse.linalg import LinearOperator
 
 import itersolve
-from itersolve import ConvergenceWarning, Solver
+from itersolve import ConvergenceWarning, Operator, Solver
 from tests.gradients.systems import KINDS, TIGHT, all_on_a_card, assert_close, exact, matrix, on_pattern
 from tests.judge import random_vector, true_residual
 from tests.matrices import shuffled
@@ -126,6 +128,32 @@ def test_the_verdict_is_on_the_x_that_jax_can_hold(jax, place, shape):
         x = jax.jit(lambda b: itersolve.jax.solve(solver, b, rtol=1e-5))(ones)
     assert x.dtype == np.float32
     assert true_residual(A, np.ones(4), np.asarray(x).reshape(4, -1)[:, 0]) <= 2e-5
+
+
+@pytest.mark.parametrize("is_compiled", [False, True])
+def test_the_default_tolerance_is_one_that_jax_can_hold(jax, place, is_compiled):
+    def loss(b):
+        return (itersolve.jax.solve(A, b) + itersolve.jax.solve(Solver(A, device=place), b)) @ np.float32(weights)
+
+    with jax.enable_x64(False), warnings.catch_warnings(action="error", category=ConvergenceWarning):
+        both = jax.value_and_grad(loss)
+        value, gradient = jax.block_until_ready((jax.jit(both) if is_compiled else both)(np.float32(b)))
+    assert float(value) == pytest.approx(2 * X @ weights, rel=1e-4)
+    assert_close(np.asarray(gradient), 2 * OF_B, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda k: Operator.from_matvec(lambda x, out: k * x, 4),
+        lambda k: Operator.from_matvec(partial(lambda parameters, x, out: parameters["k"] * x, {"k": k}), 4),
+        lambda k: LinearOperator((4, 4), matvec=lambda x: k * x, dtype=float),
+        lambda k: Operator(lambda i, u: k * u[i], 4),
+    ],
+)
+def test_a_gradient_in_what_an_operator_has_captured_is_refused(jax, operator):
+    with pytest.raises(TypeError, match="tracer"):
+        jax.jit(jax.grad(lambda k: itersolve.jax.solve(operator(k), b).sum()))(2.0)
 
 
 def test_a_matrix_that_is_gone_is_not_replaced_by_another(jax, place):
