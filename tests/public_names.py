@@ -13,7 +13,7 @@ from pathlib import Path
 import typer.main
 
 import itersolve
-from itersolve import comparison
+from itersolve import comparison, mpi
 from itersolve.cli.commands import app
 from itersolve.loops import instance, outcome
 from itersolve.methods import Method
@@ -22,7 +22,7 @@ from itersolve.solving import machine
 from itersolve.solving.embedded import recording
 from itersolve.support import handles, profiles
 
-MODULES = (itersolve, itersolve.methods, itersolve.preconditioners, itersolve.scipy, itersolve.gallery)
+MODULES = (itersolve, itersolve.methods, itersolve.preconditioners, itersolve.scipy, itersolve.gallery, mpi)
 FRAMEWORKS = ("torch", "jax")
 RETURNED = (
     itersolve.result.Attempt,

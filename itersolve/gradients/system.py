@@ -42,9 +42,7 @@ FORWARD = "forward"  # in place of a derivative's `trans`
 
 _KEYWORDS_OF_A_SOLVE = ("rtol", "atol", "maxiter", "warn")
 _KEYWORDS_OF_A_SOLVER = tuple(
-    name
-    for name in inspect.signature(Solver.__init__).parameters
-    if name not in ("self", "A", "stream") and name[0] != "_"
+    name for name in inspect.signature(Solver).parameters if name not in ("A", "stream") and name[0] != "_"
 )
 _numbers = itertools.count(1)
 _by_ticket = weakref.WeakValueDictionary[int, Any]()

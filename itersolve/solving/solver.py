@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NoReturn, Self, cast
 
 from itersolve.gpu.foreign_capture import beside_a_capture, end_due_leases
@@ -48,10 +48,6 @@ class Solver:
     """Sets a matrix up once, for any number of solves. It takes the keywords of `solve`, and keeps a copy of `A`."""
 
     _new_changes, _new_ladder, _new_vectors = Changes, Ladder, Vectors  # a distributed solver has its own kinds
-
-    def __new__(cls, A: Any = None, *others: Any, **options: Any) -> Self:
-        is_distributed = cls is Solver and hasattr(A, "_solver_class")
-        return object.__new__(A._solver_class() if is_distributed else cls)
 
     def __init__(
         self,
@@ -122,6 +118,11 @@ class Solver:
             if not _once:
                 queue.wait()
             undo.pop_all()
+
+    @wraps(__init__, assigned=())  # help() shows a class with the signature of this
+    def __new__(cls, A: Any = None, *others: Any, **options: Any) -> Self:
+        is_distributed = cls is Solver and hasattr(A, "_solver_class")
+        return object.__new__(A._solver_class() if is_distributed else cls)
 
     def _nullspace_of(self, given: object, rows: int) -> Nullspace:
         return Nullspace(given, rows)
