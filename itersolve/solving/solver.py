@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial, wraps
+from functools import partial, update_wrapper
 from typing import Any, NoReturn, Self, cast
 
 from itersolve.gpu.foreign_capture import beside_a_capture, end_due_leases
@@ -119,10 +119,11 @@ class Solver:
                 queue.wait()
             undo.pop_all()
 
-    @wraps(__init__, assigned=())  # help() shows a class with the signature of this
     def __new__(cls, A: Any = None, *others: Any, **options: Any) -> Self:
         is_distributed = cls is Solver and hasattr(A, "_solver_class")
         return object.__new__(A._solver_class() if is_distributed else cls)
+
+    update_wrapper(__new__, __init__, assigned=())  # or help() would show the class with the former's signature
 
     def _nullspace_of(self, given: object, rows: int) -> Nullspace:
         return Nullspace(given, rows)
