@@ -34,7 +34,7 @@ SETTINGS = {
 def on_cpus(tiny, repeats):
     os.environ["NUMBA_NUM_THREADS"] = "1"
     if WORLD.rank == 0:
-        columns = ["serial", "1 rank", f"{WORLD.size} ranks", "speed-up", "iterations", "PETSc with hypre"]
+        columns = ["serial", "1 rank", f"{WORLD.size} ranks", "speed-up", "uncoupled", "iterations", "PETSc with hypre"]
         print_heading("## The whole call with CG and one thread a rank, ms", "problem", "M", *columns)
     for name, side in MILLION_ROWS.items():
         whole = getattr(gallery, name)(TINY_SIDE if tiny else side)
@@ -46,13 +46,18 @@ def on_cpus(tiny, repeats):
 
 
 def _one_rank_and_all(whole, b, options, repeats):
-    """They take turns, so that a change in the machine's speed falls on all alike."""
+    """They take turns, so that a change in the machine's speed falls on all alike.
+
+    Uncoupled, each rank solves with its diagonal block alone, all at once. That speed-up is what the machine allows.
+    """
     A = DistributedMatrix.scatter(whole)
     rows, own = whole[A.local_rows.start : A.local_rows.stop], A.scatter_vector(b)
+    block = rows[:, A.local_rows.start : A.local_rows.stop]
     calls = {
         "serial": (SELF, lambda: itersolve.solve(whole, b, **options)),
         "one": (SELF, lambda: itersolve.solve(DistributedMatrix(whole, SELF), b, **options)),
         "all": (WORLD, lambda: itersolve.solve(DistributedMatrix(rows), own, **options)),
+        "uncoupled": (WORLD, lambda: itersolve.solve(DistributedMatrix(block, SELF), own, **options)),
     }
     if options["M"] == "amg" and find_spec("petsc4py"):
         calls["hypre"] = WORLD, partial(solve_with_hypre, rows, own, is_symmetric=True, comm=WORLD)
@@ -71,10 +76,10 @@ def _one_rank_and_all(whole, b, options, repeats):
         return []
     if options["M"] == "jacobi":
         np.testing.assert_allclose(results["all"].residual, results["serial"].residual, rtol=0.3)
-    serial, one, every, *hypre = (np.median(each) for each in seconds.values())
+    serial, one, every, uncoupled, *hypre = (np.median(each) for each in seconds.values())
     iterations = ", ".join(str(results[name].iterations) for name in ("serial", "one", "all"))
     peer = milliseconds(hypre[0]) if hypre else "needs petsc4py" * (options["M"] == "amg")
-    return [*map(milliseconds, (serial, one, every)), f"{one / every:.2f}", iterations, peer]
+    return [*map(milliseconds, (serial, one, every)), f"{one / every:.2f}", f"{one / uncoupled:.2f}", iterations, peer]
 
 
 def on_one_gpu(tiny, repeats):

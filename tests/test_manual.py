@@ -31,7 +31,7 @@ def pages_with(language):
 
 def run_python(code, tmp_path, **variables):
     """A page's blocks build on each other, so they run as one program."""
-    for library in re.findall(r"import (cupy|torch|jax)", "".join(code)):
+    for library in re.findall(r"(?:import|from) (cupy|torch|jax|mpi4py)", "".join(code)):
         pytest.importorskip(library)
     (program := tmp_path / "page.py").write_text("\n".join(code), "utf-8")
     command = [sys.executable, "-W", "error::UserWarning:__main__", program]
