@@ -21,6 +21,7 @@ from itersolve.support.dtypes import REAL, HostArray
 # A coarse level is replicated if it has no more entries than the first of these, or than both of the others: a
 # number, and a share of the finest level's on the average rank. That keeps each rank's extra work small beside its own.
 FEW_ENTRIES, MOST_REPLICATED, SHARE_REPLICATED = 20_000, 1_000_000, 1 / 8
+_LESS_ON_A_CPU = 8  # of that share, since an exchange takes as long as far fewer entries there
 MOST_REPLICATED_UNCOARSENED = 200_000  # of a level that will not coarsen while it is shared out
 MOST_ROWS_INVERTED = serial.COARSEST_ON_GPU
 
@@ -72,7 +73,8 @@ class Hierarchy:
 
     def coarsen(self, modes: Modes | None, is_hermitian: bool) -> None:
         ranks, finest = self.matrices[0].rows.ranks, self._entries()
-        most = max(FEW_ENTRIES, min(MOST_REPLICATED, SHARE_REPLICATED * sum(finest) / ranks.size))
+        share = SHARE_REPLICATED / (_LESS_ON_A_CPU if self.matrices[0].blocks.queue.gpu is None else 1)
+        most = max(FEW_ENTRIES, min(MOST_REPLICATED, share * sum(finest) / ranks.size))
         entries = finest
         while not self.transfers or sum(entries) > most:
             A, transfer, coarse_modes = self.matrices[-1], None, modes
