@@ -119,7 +119,7 @@ class CompiledSolve:
 
     def _complete(self, request: Request, cancellation: Cancellation, look_at: int) -> SolveOutcome:
         engine, history, drained = self.engine, [], 0
-        with engine.active():
+        with engine.active(), self.A.together():  # what follows a run must change on all ranks, or on none
             launches = engine.complete(cancellation)
             while engine.get("status") == RUNNING:  # paused
                 iterations = engine.get("iterations")

@@ -130,7 +130,8 @@ class FallbackChain:
                 )
                 first, change = CompiledSolve(A, self.nullspace, candidates[0], precision, self.target, kept), None
             else:
-                change = first.prepare(A, policy)
+                with A.together():  # no rank may close an engine that another keeps
+                    change = first.prepare(A, policy)
             with uninterrupted():
                 if change is not None:
                     self._close_all_but(first)  # so that its arrays can move

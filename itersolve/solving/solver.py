@@ -241,7 +241,7 @@ class Solver:
             chain, changes = self._chain, self._changes
             new, queue = chain.A, chain.A.queue
             try:
-                with chain.clock.running():
+                with chain.clock.running(), chain.A.together():
                     view = None if values is None else changes.checked_values(chain.A, values)
                     queue.follow([] if view is None else [view], stream_handle(self._stream))
                     if view is not None:

@@ -78,6 +78,24 @@ def refusals(**where):
             call(A, b)
 
 
+def refused_updates(**where):
+    """The ranks whose own part was sound must keep all that the last one keeps: its offers, and its engines."""
+    for whole, method, spoil, words in (
+        (line(600, 9.0), "auto", lambda values: values[1:], "values has shape"),
+        (line(12, 9.0), "jacobi", lambda values: 0 * values, "too small to invert"),
+    ):
+        (A, own), b = distributed(whole), random_vector(whole.shape[0])
+        values = sp.csr_array(whole)[own].data
+        with itersolve.Solver(A, method=method, rtol=1e-2, **where) as solver:
+            first = solver.solve(b[own])
+            if method == "jacobi":
+                solver.solve(1j * b[own])
+            with raises_for_the_last(ValueError, words):
+                solver.update(values=spoil(values) if IS_LAST else values)
+            check(A, whole, b, result := solver.solve(b[own]), 1e-2)
+        np.testing.assert_array_equal(result.x, first.x)
+
+
 def no_memory_at_any_allocation(**where):
     """Each time a later one fails, until the whole solve gets through."""
     whole, b = gallery.convection2d(30), random_vector(900)

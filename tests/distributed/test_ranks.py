@@ -38,7 +38,8 @@ def test_formats_communicators_and_threads():
 
 
 def test_all_ranks_end_together():
-    on_ranks(2, "failing.bad_input", "failing.refusals", "failing.one_rank_warns", where="uncompiled")
+    scenarios = "failing.bad_input", "failing.refusals", "failing.refused_updates", "failing.one_rank_warns"
+    on_ranks(2, *scenarios, where="uncompiled")
 
 
 @pytest.mark.slow
