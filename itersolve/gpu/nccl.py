@@ -47,7 +47,14 @@ class Nccl:
         )
 
 
-nccl_for = Once(Nccl)
+def nccl_for(ranks: Ranks, gpu: Device) -> Nccl:
+    """It is collective. If any rank has moved to another card, all need another communicator."""
+    return _nccl_on_cards(ranks, gpu, tuple(ranks.gathered(gpu.index)))
+
+
+@Once
+def _nccl_on_cards(ranks: Ranks, gpu: Device, cards: tuple[int, ...]) -> Nccl:
+    return Nccl(ranks, gpu)
 
 
 def _bindings() -> tuple[Any, Any]:
