@@ -8,6 +8,7 @@ from itersolve.distributed.numbering import Partition
 from itersolve.distributed.operator import DistributedOperator
 from itersolve.operators.linear_operator import LinearOperator
 from itersolve.operators.nullspace import Nullspace
+from itersolve.sparse.inputs import host_array
 from itersolve.sparse.matrix import SparseMatrix
 from itersolve.sparse.probes import is_negligible, signed_terms
 from itersolve.support.dtypes import HostArray
@@ -16,7 +17,15 @@ from itersolve.support.dtypes import HostArray
 class DistributedNullspace(Nullspace):
     def __init__(self, given: object, partition: Partition) -> None:
         self._partition, self._ranks = partition, partition.ranks
+        if not isinstance(given, str):
+            given = self._square_part_as_columns(host_array(given, "nullspace", "vectors on the host"))
         super().__init__(given, partition.own, partition.total)
+
+    def _square_part_as_columns(self, vectors: HostArray) -> HostArray:
+        """Its shape does not tell which way round it is, but those of the other ranks do."""
+        own = self._partition.own
+        are_rows = any(self._ranks.gathered(vectors.ndim == 2 and len(vectors) != own))
+        return vectors.T if are_rows and vectors.shape == (own, own) else vectors
 
     def _orthonormalised(self, vectors: HostArray) -> tuple[HostArray, HostArray]:
         """Each rank factors its own rows, and all factor the triangles that this leaves."""

@@ -86,7 +86,7 @@ def extreme_eigenvalues(
     """
     from scipy.linalg import eigvalsh_tridiagonal
 
-    noise = Constant(start_vector(A.queue, A.space.size, widest(dtype)), A.space)
+    noise = Constant(start_vector(A.queue, A.space.size, widest(dtype), first_row=A.space.first), A.space)
     lanczos = _Lanczos(A.stored(dtype), M, projection, noise, float(np.finfo(dtype).eps))
     most = min(A.rows, _STEPS_PER_LOOK if only_the_largest else _MOST_STEPS)
     limits = [min(limit, most) for limit in range(_STEPS_PER_LOOK, most + _STEPS_PER_LOOK, _STEPS_PER_LOOK)]

@@ -17,10 +17,10 @@ ARNOLDI_STEPS = 12
 SAFETY = 1.1  # Ritz values approach the largest eigenvalue from below, and Chebyshev diverges above its bound
 
 
-def start_vector(queue: Queue, rows: int, dtype: DType, room: int = 1) -> Array:
-    """The same pseudo-random entries on every device, at the front of room for so many vectors."""
+def start_vector(queue: Queue, rows: int, dtype: DType, room: int = 1, first_row: int = 0) -> Array:
+    """Pseudo-random entries, at the front of room for so many vectors. Each depends only on its row's global number."""
     vectors = queue.empty(room * rows, dtype)
-    queue.run(fill_with_noise, rows, vectors)
+    queue.run(fill_with_noise, rows, first_row, vectors)
     return vectors
 
 
@@ -65,9 +65,9 @@ def span_of(starts: Indices, width: int, row: int) -> tuple[int, int]:
 
 
 @SetUpKernel
-def fill_with_noise(first: int, end: int, step: int, vector: Values) -> None:
+def fill_with_noise(first: int, end: int, step: int, first_row: int, vector: Values) -> None:
     for row in range(first, end, step):
-        vector[row] = scramble(row + 1) * 2.0**-63
+        vector[row] = scramble(first_row + row + 1) * 2.0**-63
 
 
 @SetUpKernel

@@ -72,6 +72,26 @@ def every_method(**where):
         assert result.iterations < 12
 
 
+def fields_that_mirror_each_other(**where):
+    """Each rank has one. From the same start vector on all, Lanczos would find only the eigenvalues of their mean."""
+    whole = sp.csr_array(sp.kron(sp.eye_array(SIZE), line(4, 21.0)) + sp.kron(line(SIZE, 0.0), 9 * sp.eye_array(4)))
+    (A, own), b = distributed(whole), random_vector(4 * SIZE)
+    check(A, whole, b, result := itersolve.solve(A, b[own], method="chebyshev", M="jacobi", rtol=1e-3, **where), 1e-3)
+    assert result.iterations == serial_iterations(whole, b, method="chebyshev", M="jacobi", rtol=1e-3, device="cpu")
+
+
+def vectors_in_either_orientation(**where):
+    """The first rank has no rows. The second has as many as there are vectors, so its part is square."""
+    own = slice(*([0, 0, 2] + [6] * SIZE)[RANK : RANK + 2])
+    vectors = np.array([[1.0, 1, 1, 0, 0, 0], [0, 0, 0, 1, 1, 1]])
+    whole, x = sp.csr_array(3 * np.eye(6) - vectors.T @ vectors), np.array([1.0, 2, -3, 4, -5, 1])
+    A, b = DistributedMatrix(whole[own]), whole @ x
+    for given in (list(vectors[:, own]), vectors[:, own], vectors.T[own]):
+        for options in ({}, {"M": AMG(near_nullspace=given)}):
+            result = itersolve.solve(A, b[own], nullspace=given, maxiter=9, **options, **where)
+            np.testing.assert_allclose(A.gather_vector(result.x), x, atol=1e-7)
+
+
 def tiny(**where):
     """For the simulator, and for ranks that take turns on one card: few steps of each kind of stage."""
     whole, b = line(7, 99.0) + sp.eye_array(7, k=5), random_vector(7)

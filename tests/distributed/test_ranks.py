@@ -34,12 +34,12 @@ def test_every_method_and_preconditioner():
 
 def test_formats_communicators_and_threads():
     scenarios = "solving.formats_and_columns", "solving.halves_of_the_world", "solving.fair_threads"
-    on_ranks(3, *scenarios, where="uncompiled", OMP_NUM_THREADS="")
+    on_ranks(3, *scenarios, "solving.vectors_in_either_orientation", where="uncompiled", OMP_NUM_THREADS="")
 
 
 def test_all_ranks_end_together():
     scenarios = "failing.bad_input", "failing.refusals", "failing.refused_updates", "failing.one_rank_warns"
-    on_ranks(2, *scenarios, where="uncompiled")
+    on_ranks(2, *scenarios, "solving.fields_that_mirror_each_other", where="uncompiled")
 
 
 @pytest.mark.slow

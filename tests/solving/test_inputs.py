@@ -97,7 +97,7 @@ def test_bad_input_is_refused_before_any_work(monkeypatch, given, error, words):
         (lambda: methods.Chebyshev((2, 1)), ValueError, r"\(smallest, largest\) eigenvalue, but 2.0 > 1.0"),
         (lambda: methods.Chebyshev(3), TypeError, "bounds must be"),
         (lambda: AMG(max_coarse=3000), ValueError, "max_coarse must be between 1 and 2,000"),
-        (lambda: AMG(near_nullspace=np.zeros((0, 6))), ValueError, "has no vectors"),
+        (lambda: itersolve.solve(A, B, M=AMG(near_nullspace=np.zeros((0, 6)))), ValueError, "has no vectors"),
         (lambda: AMG(max_corse=9), TypeError, "no option 'max_corse'.*max_coarse"),
         (lambda: AMG(presmoother="gauss_seidel"), ValueError, "takes no presmoother"),
         (lambda: AMG.from_pyamg(A), TypeError, "takes a PyAMG MultilevelSolver"),

@@ -34,6 +34,8 @@ class Options(NamedTuple):
 
     def placed_on(self, queue: Queue) -> Unknowns:
         if self.modes is not None:
+            if not self.modes.shape[1]:
+                raise ValueError("near_nullspace has no vectors: leave it out for constants")
             values = _finite_copy(queue, self.modes, widest(working_dtype(self.modes.dtype)), "near_nullspace")
             return Unknowns(self.blocksize, Modes(values, self.modes.shape[1]))
         if self.coordinates is not None:

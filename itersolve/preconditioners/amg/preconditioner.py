@@ -50,9 +50,6 @@ class AMG(Preconditioner):
     ):
         self._matrix = None if matrix is None else _own_copy(matrix)
         modes = None if near_nullspace is None else checked_columns_anywhere(near_nullspace, "near_nullspace")
-        has_no_rows = getattr(near_nullspace, "shape", (1,))[0] == 0  # as on a rank that has none
-        if modes is not None and modes.shape[1] == 0 and not has_no_rows:
-            raise ValueError("near_nullspace has no vectors: leave it out for constants")
         self._options = Options(check_integer("blocksize", blocksize, 1), modes)
         if coordinates is not None:
             points = _checked_coordinates(coordinates, self._options)
