@@ -74,6 +74,12 @@ class DistributedChanges(Changes):
         check_fits(given.dtype, "the new A", old.dtype)
         return old.successor(_imported(given, old.queue, old.dtype, False, old.local)[0])
 
+    @property
+    def value_order(self) -> ValueOrder:
+        if not self._takes_values:
+            raise ValueError("across ranks, values= needs rows that were given in CSR, CSC, COO or BSR: use update(A)")
+        return super().value_order
+
     def with_values(
         self, old: LinearOperator, values: Vector, systems: int | None = None, is_checked: bool = True
     ) -> DistributedOperator:

@@ -133,10 +133,11 @@ def _compressed(raw: RawMatrix) -> RawMatrix:
     if raw.format in ("csr", "coo"):
         return raw
     values, *indices = map(as_host, raw.arrays)
+    if raw.format == "csc":
+        (given := sparse.csc_array((values, indices[1], indices[0]), raw.shape)).check_format()
+        return raw_matrix(given.tocoo(), raw.name, any_shape=True)  # which keeps the order of the values
     if raw.format == "dense":
         given = values.astype(raw.dtype, copy=False)
-    elif raw.format == "csc":
-        (given := sparse.csc_array((values, indices[1], indices[0]), raw.shape)).check_format()
     else:
         given = sparse.dia_array((values, indices[0]), raw.shape)
     return replace(raw_matrix(sparse.csr_array(given), raw.name, any_shape=True), values_shape=None)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from numbers import Number
 from typing import Any, NoReturn
 
 from itersolve.backends.cuda.across_ranks.engine import MODES
@@ -18,6 +19,7 @@ from itersolve.distributed.operator import DistributedOperator
 from itersolve.distributed.preconditioners import across_ranks
 from itersolve.errors import UnsuitableMode
 from itersolve.gpu.device import gpu_count
+from itersolve.methods.method import Method
 from itersolve.modes.choice import check_mode
 from itersolve.operators.nullspace import Nullspace
 from itersolve.preconditioners.amg.preconditioner import AMG, MOST_ROWS_INVERTED
@@ -169,4 +171,8 @@ def _described(option: object, otherwise: str | None = None) -> str:
         or (type(option).__module__.startswith("itersolve.") and dataclasses.is_dataclass(option))
     ):
         return repr(option)
+    if isinstance(option, Method):  # a user's, whose repr may hold an address
+        fields = sorted(getattr(option, "__dict__", {}).items())
+        settings = (f"{name}={value}" for name, value in fields if isinstance(value, Number | str) and name[0] != "_")
+        return f"{type(option).__name__}({', '.join(settings)})"
     return otherwise or type(option).__name__

@@ -90,7 +90,8 @@ def ranks_of(comm: Any) -> Ranks:
 
 @cache
 def _key() -> int:
-    return int(mpi().Comm.Create_keyval())
+    """Our copy of a communicator is freed with it, since MPI has room for only a few thousand."""
+    return int(mpi().Comm.Create_keyval(delete_fn=lambda comm, key, ranks: ranks._comm.Free()))
 
 
 class Ranks:

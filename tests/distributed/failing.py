@@ -13,12 +13,17 @@ import scipy.sparse as sp
 import itersolve
 from itersolve import ConvergenceWarning, gallery
 from itersolve.backends.cpu.queue import CpuQueue
+from itersolve.methods import GMRES
 from itersolve.mpi import DistributedMatrix
 from itersolve.preconditioners import AMG
 from tests.distributed.common import LAST, RANK, WORLD, check, distributed, shares
 from tests.judge import line, random_vector
 
 IS_LAST = RANK == LAST
+
+
+class OwnGMRES(GMRES):
+    pass
 
 
 def raises_for_the_last(kind, words):
@@ -50,7 +55,8 @@ def bad_input(**where):
         DistributedMatrix(whole[own][:, IS_LAST:])
     with pytest.raises(ValueError, match="on rank 0: scatter needs the matrix"):
         DistributedMatrix.scatter(None)
-    for name, values in (("rtol", (1e-8, 1e-3)), ("method", ("cg", "gmres")), ("M", ("amg", None))):
+    differing = [("rtol", (1e-8, 1e-3)), ("method", ("cg", "gmres")), ("M", ("amg", None))]
+    for name, values in [*differing, ("method", (OwnGMRES(3), OwnGMRES(4)))]:
         with pytest.raises(ValueError, match=f"must make the same call, but {name} is .* on rank {LAST}"):
             solve(**{name: values[IS_LAST]})
     result, A = solve()

@@ -205,6 +205,11 @@ def formats_and_columns(**where):
         A = DistributedMatrix(given)
         assert (A.shape, A.local_rows) == ((12, 12), range(own.start, own.stop))
         check(A, whole, B[:, 0], itersolve.solve(A, B[own, 0], **where))
+    with itersolve.Solver(DistributedMatrix(by_columns := rows.tocsc()), **where) as solver:
+        solver.update(values=by_columns.data * (1 + own.start + by_columns.indices))
+        check(A, sp.diags_array(np.arange(1.0, 13)) @ whole, B[:, 0], solver.solve(B[own, 0]))
+    with pytest.raises(ValueError, match="values= needs rows that were given in CSR"):
+        itersolve.Solver(DistributedMatrix(rows.toarray()), **where).update(values=rows.toarray())
     np.testing.assert_array_equal(A.scatter_vector(B if RANK == 0 else None), B[own])
     result = itersolve.solve(A, B[own], **where)
     np.testing.assert_allclose(whole @ A.gather_vector(result.x), B, atol=1e-7)
@@ -218,6 +223,8 @@ def halves_of_the_world(**where):
     A = DistributedMatrix.scatter(whole if half.rank == half.size - 1 else None, half, root=half.size - 1)
     x = A.gather_vector(itersolve.solve(A, np.ones(len(A.local_rows)), **where).x)
     np.testing.assert_allclose(whole @ x, 1, atol=1e-7)
+    half.Free()
+    assert not A._ranks._comm
 
 
 def fair_threads(**where):
