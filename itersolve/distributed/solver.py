@@ -76,6 +76,8 @@ class DistributedSolver(Solver):
                     f"mode {mode!r} cannot run across ranks, since the host must queue their communication: use "
                     "'plain', or 'captured' on GPUs"
                 )
+            for b in options.get("_expecting", ()):
+                self._refuse_the_whole_of(b)
             M, method = options.get("M", "auto"), options.get("method", "auto")
             device = self._own_device(A, options)
             self._ranks.same_on_all(
@@ -102,6 +104,11 @@ class DistributedSolver(Solver):
         with_data = where_the_data_is([A._raw], [checked_array(vector, "b") for vector in given], expects_b=False)
         return f"cuda:{self._ranks.place_on_machine % gpu_count()}" if with_data == "auto" else with_data
 
+    def _refuse_the_whole_of(self, b: object) -> None:
+        own, total = self._partition.own, self._partition.total
+        if own != total and tuple(getattr(b, "shape", ()))[:1] == (total,):
+            raise ValueError(f"b has all {total:,} rows, but a rank passes only its own: use A.scatter_vector(b)")
+
     def _nullspace_of(self, given: object, rows: int) -> Nullspace:
         return DistributedNullspace(given, self._partition)
 
@@ -115,6 +122,7 @@ class DistributedSolver(Solver):
 
     def solve(self, b: Any, x0: Any = None, **options: Any) -> Result:
         with self._collectively("solve", options.get("trans", "N"), warn=options.get("warn")):
+            self._refuse_the_whole_of(b)
             if isinstance(result := super().solve(b, x0, **options), BatchResult):
                 return result
             devices, launches, timings = zip(

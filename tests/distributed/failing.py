@@ -49,6 +49,8 @@ def bad_input(**where):
         solve(lambda rows, b: rows.data.put(-1, 0), M="jacobi")
     with raises_for_the_last(ValueError, "x0 has shape"):
         solve(x0=np.zeros(own.stop - own.start + IS_LAST))
+    with pytest.raises(ValueError, match=r"b has all 12 rows, .*scatter_vector"):
+        itersolve.solve(DistributedMatrix(whole[own]), b, **where)
     with raises_for_the_last(TypeError, "rows must be"):
         DistributedMatrix("rows" if IS_LAST else whole[own])
     with raises_for_the_last(ValueError, "11 columns, but the ranks have 12 rows"):
