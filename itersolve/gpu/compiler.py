@@ -59,7 +59,7 @@ def compile_wrapper(
         [] if getattr(kernel, "_can_compile", True) else [[types.void(*signature) for signature in kernel.signatures]]
     )
     callee = cuda.jit(*declared, device=True, **options)(getattr(kernel, "py_func", kernel))
-    options["launch_bounds"] = own.get("launch_bounds")
+    options["launch_bounds"] = own.get("launch_bounds") or source.launch_bounds
     callees = {"kernel": callee} | {callee_name(k): cuda.jit(device=True)(other) for k, other in enumerate(others, 1)}
     code = _compile(source, callees, capability, options, own.get("link") or (), own.get("max_registers"))
     if not options.get("debug"):

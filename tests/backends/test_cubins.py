@@ -1,5 +1,7 @@
 """Every kind of kernel compiles to a cubin, which needs no GPU."""
 
+import struct
+
 import numpy as np
 import pytest
 
@@ -82,4 +84,7 @@ def test_a_row_function_that_raises(cubin, monkeypatch, dtype):
     itersolve.Solver(itersolve.Operator(picky, shape=(9,), dtype=dtype), method="cg", device="cpu")
     ((plan, bindings),) = plans
     source = stage_source(plan, plan.sections["step"][0], bindings)
-    assert cubin(wrapper_code(source, picky, (9, 0))[0]).startswith(b"\x7fELF")
+    code = cubin(wrapper_code(source, picky, (9, 0))[0])
+    assert code.startswith(b"\x7fELF")
+    # Its EIATTR_MAX_THREADS. Without one, a long function may take more registers than a block of that size can have.
+    assert struct.pack("<BBH3I", 4, 5, 12, source.launch_bounds[0], 1, 1) in code
