@@ -1,6 +1,5 @@
 """A malformed matrix of any library is refused at every way in, before a routine that trusts its indices reads it."""
 
-import sys
 from functools import partial
 from types import SimpleNamespace
 
@@ -43,13 +42,6 @@ def cupy_stand_in(arrays, to_device, format="csr"):
     return with_arrays(kind(), parts | {"nnz": arrays["data"].size, "dtype": A.dtype})
 
 
-def torch_stand_in(arrays):
-    flags = dict.fromkeys(("is_cuda", "is_meta", "requires_grad"), False)
-    kind = type("Tensor", (), {"__module__": "torch", "layout": "csr", "ndim": 2, "shape": A.shape} | flags)
-    names = {"values": "data", "col_indices": "indices", "crow_indices": "indptr"}
-    return with_arrays(kind(), {getter: arrays[name].copy for getter, name in names.items()} | {"dense_dim": int})
-
-
 def from_cupy(arrays):
     cupy, sparse = pytest.importorskip("cupy"), pytest.importorskip("cupyx.scipy.sparse")
     return with_arrays(sparse.csr_matrix(sp.csr_matrix(A)), {name: cupy.asarray(a) for name, a in arrays.items()})
@@ -65,20 +57,16 @@ def from_torch(arrays, device):
     params=[
         from_scipy,
         cupy_stand_in,
-        torch_stand_in,
         pytest.param(from_cupy, marks=pytest.mark.gpu),
         pytest.param(lambda arrays: from_torch(arrays, "cpu"), id="torch on the host"),
         pytest.param(lambda arrays: from_torch(arrays, "cuda"), marks=pytest.mark.gpu, id="torch on the device"),
     ]
 )
-def build(request, monkeypatch):
+def build(request):
     """Makes A in one library, with the faults given."""
     make = request.param
     if make is cupy_stand_in:
         make = partial(make, to_device=request.getfixturevalue("simulated").to_device)
-    if make is torch_stand_in:
-        internals = SimpleNamespace(_functorch=SimpleNamespace(is_functorch_wrapped_tensor=lambda tensor: False))
-        monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(strided="strided", Tensor=(), _C=internals))
 
     def with_faults(*faults):
         arrays = {name: getattr(A, name).copy() for name in ("data", "indices", "indptr")}
