@@ -153,14 +153,15 @@ def _v_cycle(
     stored = in_precision_of(matrices[0].blocks.values.dtype, precision)
     spaces = [A.space, *(matrix.rows.space(matrix.blocks.height, is_coarse=True) for matrix in matrices[1:])]
 
-    def from_level(k: int) -> cycle.Level:
+    def level(k: int, coarser: cycle.Level | None) -> cycle.Level:
         space, correction = spaces[k], None
         if k < len(levels.transfers):
             transfer, below = levels.transfers[k], spaces[k + 1]
             R = with_halo(transfer.R, "R", below, space)
-            if rest is None or levels.replication is None or k + 1 < len(levels.transfers):
-                correction = cycle.Correction(with_halo(transfer.P, "P", space, below), R, from_level(k + 1), None)
+            if coarser is not None:
+                correction = cycle.Correction(with_halo(transfer.P, "P", space, below), R, coarser, None)
             else:
+                assert rest is not None and levels.replication is not None
                 (solver, whole), everything, last = rest, levels.replication.everything, matrices[-1]
                 ones = identity(queue, everything, last.blocks.height, real_part(stored))
                 gather = with_halo(LocalRows(ones, last.rows, everything), "gather", whole, below)
@@ -175,7 +176,11 @@ def _v_cycle(
         weights = Constant(converted(queue, levels.weights[k].values, stored), space)
         return cycle.Level(matrix, weights, cycle.STEPS[A.hermitian][k > 0], correction, None)
 
-    return from_level(0)
+    last_shared = len(levels.transfers) - (rest is not None)
+    top = level(last_shared, None)
+    for k in reversed(range(last_shared)):
+        top = level(k, top)
+    return top
 
 
 def _placed(options: Options, A: DistributedOperator) -> Unknowns:

@@ -233,21 +233,23 @@ def fair_threads(**where):
 
 
 def memory_in_proportion(**where):
-    """Against one rank that has all the rows. NumPy allocates every array, so tracemalloc sees them."""
+    """NumPy allocates every array, so tracemalloc sees them. One global vector on each rank would be enough to fail."""
 
-    def peak(comm):
-        rows = whole[shares(whole.shape[0])] if comm is WORLD else whole
-        tracemalloc.start()
-        assert itersolve.solve(DistributedMatrix(rows, comm), np.ones(rows.shape[0]), M="amg", **where).converged
-        most = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return most
+    def peak_of_all(ranks):
+        """The largest rank's, times their number. The others wait."""
+        comm, peak = WORLD.Split(takes_part := RANK in range(ranks)), 0
+        if takes_part:
+            rows = whole[whole.shape[0] * RANK // ranks : whole.shape[0] * (RANK + 1) // ranks]
+            tracemalloc.start()
+            assert itersolve.solve(DistributedMatrix(rows, comm), np.ones(rows.shape[0]), M="amg", **where).converged
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+        return ranks * max(WORLD.allgather(peak))
 
-    whole, alone = gallery.poisson2d(500), WORLD.Split(RANK)
-    peak(WORLD)  # so that nothing is compiled in the next
-    assert max(WORLD.allgather(peak(WORLD))) < 1.5 / SIZE * WORLD.bcast(
-        min(peak(alone), peak(alone)) if RANK == 0 else None
-    )
+    whole = gallery.poisson2d(700)
+    _, _, one, two, three, every = map(peak_of_all, (1, SIZE, 1, 2, 3, SIZE))  # the first two load the kernels
+    assert max(three, every) < 1.1 * two
+    assert two < 1.8 * one  # a rank without ghosts needs no second copy of its rows, parted from theirs
 
 
 def cubins(**where):

@@ -19,7 +19,8 @@ def test_the_families_take_about_the_serial_iterations_and_repeat():
         on_ranks(ranks, "solving.families")
     on_ranks(3, "solving.several_levels", "solving.updates", "solving.null_spaces", "solving.the_automatic_choice")
     on_ranks(2, "failing.no_memory_at_any_allocation")
-    on_ranks(4, "solving.memory_in_proportion", "solving.the_example")
+    on_ranks(8, "solving.memory_in_proportion")
+    on_ranks(4, "solving.the_example")
     assert "CONVERGED" in launch(2, "solvers/conduction.py", 12).stdout
     for ranks, script, *arguments in BENCHMARKS:
         process = launch(ranks, "-m", "mpi4py", f"benchmarks/{script}.py", *arguments)

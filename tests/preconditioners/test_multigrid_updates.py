@@ -1,5 +1,8 @@
 """Refreshing a hierarchy, keeping it, and noticing that it has gone stale."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -39,6 +42,22 @@ def test_a_refresh_runs_only_the_numeric_phase_and_keeps_the_engine(solver, monk
             update(A)
             assert abs(iterations(solver, A) - fresh) <= 2
     assert solver._chain.latest.engine is engine
+
+
+def test_the_levels_in_double_precision_are_freed_without_a_garbage_collection(solver, monkeypatch):
+    made, descend = [], hierarchy.Hierarchy.descend
+
+    def noting(levels, transfer):
+        made.append(weakref.ref(levels))
+        return descend(levels, transfer)
+
+    monkeypatch.setattr(hierarchy.Hierarchy, "descend", noting)
+    gc.disable()
+    try:
+        solver.update(diffusion(30, 4e-2))
+        assert {reference() is None for reference in made} == {True}
+    finally:
+        gc.enable()
 
 
 def test_a_kept_cycle_is_not_touched_however_stale(solver):

@@ -110,15 +110,15 @@ def v_cycle(
     dtype = in_precision_of(matrices[0].values.dtype, precision)
     spaces = [finest if isinstance(finest, Space) else finest.rows, *(CoarseSpace(A.rows) for A in matrices[1:])]
 
-    def from_level(k: int) -> Level | Direct:
+    def level(k: int, coarser: Level | Direct | None) -> Level | Direct:
         space, correction = spaces[k], None
-        if k == len(hierarchy.transfers) and inverse is not None:
-            dense = SparseMatrix(Pattern.dense(queue, (space.size, space.size)), inverse)
-            return Direct(DenseMatrix.of(dense, "inverse", space, space))
-        if k < len(hierarchy.transfers):
+        if coarser is not None:
             transfer, below = hierarchy.transfers[k], spaces[k + 1]
             P, R = as_rows(transfer.P, "P", space, below), as_rows(transfer.R, "R", below, space)
-            correction = Correction(P, R, from_level(k + 1), transfer)
+            correction = Correction(P, R, coarser, transfer)
+        elif inverse is not None:
+            dense = SparseMatrix(Pattern.dense(queue, (space.size, space.size)), inverse)
+            return Direct(DenseMatrix.of(dense, "inverse", space, space))
         if k == 0 and isinstance(finest, Matrix):
             A, blocks = finest, None
         else:
@@ -126,4 +126,8 @@ def v_cycle(
         weights = Constant(converted(queue, hierarchy.weights[k].values, dtype), space)
         return Level(A, weights, STEPS[is_hermitian][space.is_coarse], correction, blocks)
 
-    return from_level(0)
+    # Not by recursion: a closure that calls itself would hold the hierarchy's memory until the next garbage collection.
+    top = level(len(hierarchy.transfers), None)
+    for k in reversed(range(len(hierarchy.transfers))):
+        top = level(k, top)
+    return top
