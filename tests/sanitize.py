@@ -5,7 +5,8 @@
 
 and the same with `--tool racecheck`. The first line compiles the kernels in parallel processes. Nothing else may use
 the card during the others: a WHILE node on a shared card fails under the sanitizer. The racecheck of CUDA 13.0
-crashes on the case `embedded` in a graph mode. `plain` and `persistent` run its kernels without a graph.
+crashes on the case `embedded` in a graph mode, unless it leaves out the kernels that tell the graph whether to go on:
+add `--kernel-name-exclude kns=set_condition --kernel-name-exclude kns=go_on_`.
 """
 
 import argparse
