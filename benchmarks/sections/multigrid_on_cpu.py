@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from unittest import mock
 
+import numpy as np
+
 import itersolve
 from cases import RTOL
 from itersolve import gallery
@@ -79,11 +81,15 @@ def solve_with_hypre(A, b, is_symmetric, comm=None):
     solver = PETSc.KSP().create(comm)
     solver.setOperators(matrix)
     solver.setType("cg" if is_symmetric else "bcgs")
-    solver.pc.setType("hypre")
+    (preconditioner := solver.pc).setType("hypre")
     solver.setNormType(PETSc.KSP.NormType.UNPRECONDITIONED)
     solver.setTolerances(rtol=RTOL, max_it=MAXITER)
     solver.setFromOptions()
-    solver.solve(PETSc.Vec().createWithArray(b, comm=comm), x := matrix.createVecRight())
-    solver.destroy()  # across ranks, Python's own collection would put this off
-    matrix.destroy()
-    return x.array
+    x = np.zeros_like(b)
+    given, found = (PETSc.Vec().createWithArray(array, comm=comm) for array in (b, x))
+    solver.solve(given, found)
+    # PETSc's copy of the communicator goes with its last object. Left to Python's collection, that can happen on one
+    # rank only, and the next call then never returns.
+    for each in (preconditioner, solver, matrix, given, found):
+        each.destroy()
+    return x
