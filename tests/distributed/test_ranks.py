@@ -17,7 +17,9 @@ def test_the_families_take_about_the_serial_iterations_and_repeat():
     """One after another, so that the later ones find the kernels compiled."""
     for ranks in (1, 2, 3, 8):
         on_ranks(ranks, "solving.families")
-    on_ranks(3, "solving.several_levels", "solving.updates", "solving.null_spaces", "solving.the_automatic_choice")
+    scenarios = "solving.several_levels", "solving.updates", "solving.null_spaces", "solving.the_automatic_choice"
+    for ranks in (1, 3):
+        on_ranks(ranks, *scenarios)
     on_ranks(2, "failing.no_memory_at_any_allocation")
     on_ranks(8, "solving.memory_in_proportion")
     on_ranks(4, "solving.the_example")
