@@ -14,7 +14,7 @@ from itersolve import ConvergenceWarning, Solver, Status, gallery
 from itersolve.gpu import driver, foreign_capture
 from itersolve.gpu.device import get_device
 from itersolve.gpu.graphs import DriverGraph, Executable
-from itersolve.gpu.stream import Stream
+from itersolve.gpu.stream import LEGACY_STREAM, Stream
 from tests.judge import line, random_vector
 from tests.loops.test_solves import assert_solves, each_kind, one_solve
 
@@ -44,6 +44,7 @@ class Foreign:
 
     def replay(self):
         with self.gpu.context:
+            self._stream.follow(LEGACY_STREAM)  # Numba's upload may return before the entries have arrived
             self._executable.enqueue(self._stream)
             self._stream.wait("testing")
 

@@ -153,11 +153,11 @@ def test_updates_of_each_kind(where, policy, M):
 
 def test_values_that_a_graph_has_brought(foreign, to_device):  # noqa: F811
     A, b = lopsided(4), random_vector(4)
-    values = to_device(A.data)
+    given, x, values = map(to_device, (b, np.zeros(4), A.data))
     with Solver(A, method="bicgstab", M="jacobi", unroll=1, rtol=0.01, device="cuda") as solver:
         solved_by(solver, A, b, "T", rtol=0.01)
         with foreign.capturing() as stream:
-            solver.record(to_device(b), out=to_device(np.zeros(4)), values=values, stream=stream)
+            solver.record(given, out=x, values=values, stream=stream)
         overwrite(values, 3 * A.data)
         foreign.replay()
         solved_by(solver, 3 * A, b, "T", rtol=0.01)
