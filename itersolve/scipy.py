@@ -189,6 +189,7 @@ def lsqr(
 
     Returns `(x, istop, itn, r1norm, r2norm, anorm, acond, arnorm, xnorm, var)`.
     """
+    _refuse_batch(A, "Solve a batch one problem at a time")
     given = checked_arguments(A, b, x0)
     rules = _rules(damp, atol, btol, conlim, _limit(iter_lim, 2 * given.columns, "iter_lim"))
     r = _shown(solve_by_rules(given, LSQR(), rules, wants_variances=bool(calc_var)), show)
@@ -207,10 +208,16 @@ def lsmr(
     x0: Any = None,
 ) -> tuple[Any, int, int, float, float, float, float, float]:
     """As `lsqr`, in at most `min(m, n)` iterations. Returns `(x, istop, itn, normr, normar, norma, conda, normx)`."""
+    _refuse_batch(A, "Solve a batch one problem at a time")
     given = checked_arguments(A, b, x0)
     rules = _rules(damp, atol, btol, conlim, _limit(maxiter, min(given.rows, given.columns)))
     r = _shown(solve_by_rules(given, LSMR(), rules, wants_variances=None), show)
     return r.x, r.istop, r.iterations, r.objective, r.gradient, r.A_norm, max(r.condition, 1.0), r.x_norm
+
+
+def _refuse_batch(A: Any, advice: str) -> None:
+    if not isinstance(A, Operator) and len(getattr(A, "shape", ())) > 2:
+        raise ValueError(f"A has shape {tuple(A.shape)}: expected 2-D. {advice}")
 
 
 def _rules(damp: Any, atol: Any, btol: Any, conlim: Any, maxiter: int) -> Rules:
@@ -232,8 +239,7 @@ class _Problem:
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function, not {type(callback).__name__}")
         self.tolerances: dict[str, Any] = {"rtol": _tolerance("rtol", rtol), "atol": _tolerance("atol", atol)}
-        if not isinstance(A, Operator) and len(getattr(A, "shape", ())) > 2:
-            raise ValueError(f"A has shape {tuple(A.shape)}: expected 2-D. For a batch, use itersolve.solve_many")
+        _refuse_batch(A, "For a batch, use itersolve.solve_many")
         if M is None and hasattr(A, "psolve"):
             M = SimpleNamespace(shape=A.shape, dtype=A.dtype, matvec=A.psolve)
         self.A, self.b, self.M, self._b_view = A, b, M, checked_array(b, "b")

@@ -25,6 +25,7 @@ DIFFERENCES = {
     r"test_precond_inverse\[poisson[12]d-(cg|bicgstab)\b.*": "recomputing the true residual takes a fourth product",
     "test_callback": "GMRES preconditions on the right, so the callback's norm is not scaled by M",
     "test_defective_precond_breakdown": "preconditioned on the right, an entry is 2e-33 where SciPy's is exactly 0",
+    "test_lsmr_maxiter_zero_with_show": "istop is 7, since SciPy's 0 would say that the guess is a solution",
 }
 
 

@@ -68,6 +68,15 @@ def test_an_exact_guess_and_zero(ours):
     )
 
 
+def test_no_iterations_do_not_make_the_guess_a_solution(ours, name):
+    assert ours(A, B, **{"iter_lim" if name == "lsqr" else "maxiter": 0})[1:3] == (7, 0)
+
+
+def test_a_batch_is_refused(ours):
+    with pytest.raises(ValueError, match=r"A has shape \(2, 3, 3\): expected 2-D"):
+        ours(np.ones((2, 3, 3)), np.ones((2, 3)))
+
+
 def test_single_precision_is_solved_in_double_and_shown(ours, capsys):
     x = ours(np.float32(A), np.float32(B)[None], show=True)[0]
     assert (x.dtype, x.shape) == (np.float64, (12,))
