@@ -47,7 +47,7 @@ class Call:
     def __call__(self, arrays: Arrays[Any], out: Any, has_derivatives: bool) -> tuple[Any, HostArray]:
         """The forward solve. JAX's caches hold a callable parameter weakly, and any other for good."""
         x, kept = self.system.forward(arrays, out)
-        if has_derivatives and kept is not None and kept not in list(self._kept):
+        if has_derivatives and kept not in list(self._kept):
             self._kept.append(kept)
         return x, np.array([ticket_for(kept)], _TICKET.dtype)
 

@@ -47,6 +47,13 @@ class _Loan:
             self.own = None
 
 
+class Lent:
+    """The matrix of a forward solve with values. Those are kept for its derivatives, so this keeps nothing alive."""
+
+    def __init__(self, matrix: LinearOperator) -> None:
+        self.matrix = weakref.ref(matrix)
+
+
 def _borrowing(solver: Solver, use: Callable[[_Loan], T]) -> T:
     """No other thread can use the solver meanwhile."""
     with solver._calls._lock:
@@ -86,30 +93,32 @@ def wait_before_other_calls(solver: Solver, wait: Callable[[], None]) -> None:
 
 
 def lend(
-    solver: Solver, matrix: object, b: object, solve: Callable[[], T], *, is_derivative: bool
+    solver: Solver, matrix: object, b: object, solve: Callable[[], T], *, is_derivative: bool, lent: Lent | None = None
 ) -> tuple[T, LinearOperator]:
-    """Calls `solve` while the solver has that matrix. Also returns the solver's own.
+    """Calls `solve` while the solver has that matrix. Also returns it, as an operator.
 
-    `matrix` is an operator that the solver has had before, values as for `update`, or None for its own.
+    `matrix` is an operator that the solver has had before, values as for `update`, or None for its own. If it still has
+    what it was `lent` for those values, they need not even be compared.
     """
 
     def change(loan: _Loan) -> LinearOperator:
         if loan.own is None and solver._embedder is not None:
             solver._embedder.catch_up([], stream_handle(solver._stream))
         loan.own = own = loan.own or solver._chain.A
-        _change_to(solver, own if matrix is None else matrix)
+        if lent is None or lent.matrix() is not solver._chain.A:
+            _change_to(solver, own if matrix is None else matrix)
         if solver._chain.A is own:
             loan.own = None
-        return own
+        return solver._chain.A
 
     def change_and_solve(loan: _Loan) -> tuple[T, LinearOperator]:
         with relaying_interrupts():
-            own = solver._calls.call(lambda: change(loan), changes=True)
+            present = solver._calls.call(lambda: change(loan), changes=True)
         guess, limits = solver._x0, solver._limits
         try:
             if is_derivative:
                 solver._x0, solver._limits = None, relative_limits(limits)
-            return solve(), own
+            return solve(), present
         finally:
             solver._x0, solver._limits = guess, limits
 

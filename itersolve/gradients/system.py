@@ -17,6 +17,7 @@ import numpy as np
 from itersolve.gpu.arrays import DeviceArray, Vector, is_device_array
 from itersolve.gpu.transfer import from_host
 from itersolve.gradients.lending import (
+    Lent,
     check_values,
     lend,
     operator_and_types,
@@ -71,8 +72,6 @@ def fill(target: Vector, entries: HostArray) -> None:
 
 
 def ticket_for(kept: object) -> int:
-    if kept is None:
-        return 0
     _by_ticket[ticket := _tickets.setdefault(kept, next(_numbers))] = kept
     return ticket
 
@@ -202,20 +201,20 @@ class SolverSystem(System):
         def solve() -> Any:
             return _solve(self.solver, FORWARD, arrays, out, self._keywords)
 
-        x, own = lend(self.solver, arrays.values, arrays.b, solve, is_derivative=False)
-        return x, own if arrays.values is None else None
+        x, matrix = lend(self.solver, arrays.values, arrays.b, solve, is_derivative=False)
+        return x, matrix if arrays.values is None else Lent(matrix)
 
     def derivative(self, ticket: int, trans: str, arrays: Arrays[Any], out: Any = None) -> Any:
         def solve() -> Any:
             return _solve(self.solver, trans, arrays, out, relative_limits(self._keywords))
 
-        matrix = named_by(ticket) if arrays.values is None else arrays.values
+        matrix, lent = (named_by(ticket), None) if arrays.values is None else (arrays.values, named_by(ticket))
         if matrix is None:
             raise ValueError(
                 "the solver has been updated since this forward pass, and the matrix that it had then is gone: "
                 "give each solve its values=, which are kept for the backward pass"
             )
-        return lend(self.solver, matrix, arrays.b, solve, is_derivative=True)[0]
+        return lend(self.solver, matrix, arrays.b, solve, is_derivative=True, lent=lent)[0]
 
 
 def refuse_values(values: object) -> None:

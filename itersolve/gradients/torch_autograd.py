@@ -89,8 +89,10 @@ class Solve(torch.autograd.Function):
 
     @staticmethod
     def forward(system: System, format: str, trans: str, *tensors: Any) -> Any:
-        if trans != FORWARD:  # as an operator, it can take the batched cotangents of `jacobian(vectorize=True)`
-            return solve_op(ticket_for(system), format, trans, *tensors)
+        if trans != FORWARD:
+            if torch._C._functorch.is_legacy_batchedtensor(tensors[0]):  # a cotangent of `jacobian(vectorize=True)`
+                return solve_op(ticket_for(system), format, trans, *tensors)  # only an operator gets its rows in turn
+            return run(system, trans, Arrays(*tensors[:-1]), tensors[-1])
         with torch.enable_grad():  # so that a matvec whose product requires gradients is refused, and not cut off
             return run(system, trans, Arrays(*tensors[:-1]), None)
 
@@ -99,6 +101,7 @@ class Solve(torch.autograd.Function):
         ctx.save_for_forward(*_save(ctx, inputs, output))
 
     @staticmethod
+    @torch.compiler.disable  # a compiled training step calls it, and PyTorch would trace it there
     def backward(ctx: Any, *gradients: Any) -> Any:
         return _backward(Solve.apply, ctx, *gradients)
 

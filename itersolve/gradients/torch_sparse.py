@@ -1,7 +1,8 @@
 """Takes a sparse tensor apart, so that gradients reach whatever its values came from.
 
 PyTorch's own way back through a sparse tensor has two faults. Its constructors and `values()` drop higher derivatives
-without a word, and for compressed rows it goes through a dense matrix. So they get help here.
+without a word, and for compressed rows it goes through a dense matrix. So they get help here. A compiled
+training step may run the backward pass, which must not be traced: PyTorch traces no sparse tensor.
 """
 
 from functools import partial
@@ -56,6 +57,7 @@ class _Values(torch.autograd.Function):
         ctx.save_for_backward(*_indices(inputs[0]))
 
     @staticmethod
+    @torch.compiler.disable
     def backward(ctx: Any, of_values: Tensor) -> Any:
         return _OnPattern.apply(of_values, *ctx.saved_tensors, *ctx.pattern)
 
@@ -77,6 +79,7 @@ class _OnPattern(torch.autograd.Function):
         ctx.save_for_backward(*inputs[1:3])
 
     @staticmethod
+    @torch.compiler.disable
     def backward(ctx: Any, of_tensor: Tensor) -> Any:
         return _entries(of_tensor, *_coordinates(ctx.layout, *ctx.saved_tensors)), None, None, None, None
 
@@ -114,6 +117,7 @@ def _keep_higher_derivatives(last: Any) -> None:
             node.register_hook(partial(_with_a_graph, made.layout, _indices(made)))
 
 
+@torch.compiler.disable
 def _with_a_graph(layout: torch.layout, indices: Any, of_values: Any, of_tensor: Any) -> tuple[Tensor] | None:
     """The entries of the tensor's gradient at the values' indices, as PyTorch has just found them."""
     gradient = of_tensor[0]

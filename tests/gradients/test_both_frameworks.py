@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 import itersolve
 from itersolve import ConvergenceWarning, Operator, Solver
+from itersolve.sparse.matrix import SparseMatrix
 from tests.gradients.systems import FRAMEWORKS, TIGHT, all_on_a_card, assert_close, exact, matrix, on_pattern
 from tests.judge import line, random_vector
 from tests.matrices import shuffled
@@ -90,6 +91,18 @@ def test_nothing_is_updated_twice(framework, work):
     solver.update(values=7 * A.data)
     assert work.updates == 4  # the solver has had its own matrix back first
     assert_close(solver.solve(b).x, X / 7)
+
+
+@usual
+def test_a_backward_pass_looks_at_the_values_only_if_the_solver_has_had_others(framework, monkeypatch):
+    solve, compared = with_values(framework, Solver(A, device=framework.place)), []
+    earlier, latest = (framework.vjp(solve, factor * A.data, b) for factor in (2, 3))
+    assert_close(latest[0], X / 3)
+    monkeypatch.setattr(SparseMatrix, "equals", lambda *matrices: compared.append(matrices))
+    assert_close(latest[1](weights)[1], OF_B / 3)
+    assert not compared
+    assert_close(earlier[1](weights)[1], OF_B / 2)
+    assert len(compared) == 1
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax compiled"], indirect=True)

@@ -84,7 +84,7 @@ def test_a_gradient_in_compressed_rows_makes_no_dense_matrix(torch, tensor):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         x.backward(tensor(weights))
     names = {event.name for event in profile.events()}
-    assert "itersolve::solve" in names
+    assert "SolveBackward" in names
     assert "aten::to_dense" not in names
     assert_close(values.grad.cpu().numpy(), on_pattern(OF_A, A))
 
@@ -151,6 +151,21 @@ def test_a_compiled_function_is_one_graph(torch, tensor, place, form):
         assert_close(vector.grad.cpu().numpy(), OF_B / factor)
         if form != "solver's own":
             assert_close(values.grad.cpu().numpy(), (OF_A if form == "dense" else on_pattern(OF_A, A)) / factor**2)
+
+
+@pytest.mark.parametrize("form", ["csr", "coo", "solver"])
+def test_a_compiled_training_step_may_call_backward(torch, tensor, place, form):
+    values, vector = tensor(A.data, requires_grad=True), tensor(b, requires_grad=True)
+    given = Solver(A, device=place) if form == "solver" else sparse_tensor(torch, A.asformat(form), values)
+    keywords, tensor_of_weights = {"values": values} if form == "solver" else {}, tensor(weights)
+
+    @torch.compile(backend="aot_eager")
+    def step():
+        (itersolve.torch.solve(given, vector, **keywords) @ tensor_of_weights).backward()
+
+    step()
+    assert_close(vector.grad.cpu().numpy(), OF_B)
+    assert_close(values.grad.cpu().numpy(), on_pattern(OF_A, A))
 
 
 def test_a_compiled_function_keeps_its_tangents(torch, tensor, place):
