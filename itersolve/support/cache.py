@@ -14,6 +14,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from itersolve.support.garbage import collecting_seldom
 from itersolve.support.interrupts import compiler_lock, uninterrupted
 from itersolve.support.terminal import announce_compilation
 
@@ -153,16 +154,17 @@ def compiled(key: str, compile_code: Callable[[], bytes]) -> bytes:
 @contextlib.contextmanager
 def counted() -> Iterator[None]:
     """Counts the block as one compilation."""
-    with timed():
+    with compiling():
         yield
     totals.compilations += 1
 
 
 @contextlib.contextmanager
-def timed() -> Iterator[None]:
-    """Counts the block's time as spent on compiling."""
+def compiling() -> Iterator[None]:
+    """Counts the block's time as spent on compiling. Hold the compiler's lock."""
     started = time.perf_counter()
-    yield
+    with collecting_seldom():
+        yield
     seconds = time.perf_counter() - started
     totals.seconds += seconds
     this_thread.seconds += seconds

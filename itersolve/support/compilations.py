@@ -94,5 +94,5 @@ def _compile_side_by_side(tasks: list[_Task]) -> None:
             cache.totals.compilations += 1
 
     announce_compilation()
-    with cache.timed():
+    with cache.compiling():
         pool.run(tasks, keep, _Task(warm_up, warm_up.key()))

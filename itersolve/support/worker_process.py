@@ -4,7 +4,6 @@
 again. Its pools also outlive a parent that is killed.
 """
 
-import gc
 import os
 import pickle
 import signal
@@ -16,6 +15,8 @@ from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar, cast
+
+from itersolve.support.garbage import collecting_seldom
 
 T = TypeVar("T")
 
@@ -90,10 +91,9 @@ def serve() -> None:
     """The worker's whole life."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Numba may swallow a KeyboardInterrupt
-    gc.set_threshold(100_000)  # Numba makes millions of objects, which the default would go through again and again
     requests: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_receive, args=(requests,), daemon=True).start()
-    with open(os.dup(sys.stdout.fileno()), "wb") as answers:
+    with open(os.dup(sys.stdout.fileno()), "wb") as answers, collecting_seldom():
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a task prints must not get among the answers
         while True:
             answers.write(_answer(requests.get()))

@@ -1,9 +1,11 @@
 """Compiled code is kept on disk, and nothing that happens to it fails a solve."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -44,6 +46,21 @@ def test_a_folder_that_cannot_be_written_only_costs_time(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("ITERSOLVE_CACHE", str(tmp_path / "file" / "cache"))
     assert cache.compiled("key", lambda: b"code") == b"code"
+
+
+@pytest.mark.parametrize(("own", "meanwhile"), [(700, 100_000), (0, 0), (10**6, 10**6)])
+def test_compiling_collects_garbage_seldom_and_leaves_the_callers_setting(
+    monkeypatch, request, tmp_path, own, meanwhile
+):
+    def fail():
+        raise ValueError(gc.get_threshold()[0])
+
+    monkeypatch.setenv("ITERSOLVE_CACHE", str(tmp_path))
+    request.addfinalizer(partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(own)
+    with pytest.raises(ValueError, match=f"^{meanwhile}$"):
+        cache.compiled("key", fail)
+    assert gc.get_threshold()[0] == own
 
 
 WARM_START = """
