@@ -110,6 +110,9 @@ class DistributedMatrix:
             whole = ranks.trade(entries, routes._replace(sent=from_the_start))
             return whole.reshape(self.shape[0], *own.shape[1:]) if takers[ranks.rank] else None
 
+    def __matmul__(self, x: object) -> NoReturn:
+        raise TypeError("a DistributedMatrix has no product: this rank's share is rows @ A.gather_vector(x)")
+
     def __repr__(self) -> str:
         here = f"rows {self.local_rows.start:,} to {self.local_rows.stop:,} on rank {self._ranks.rank}"
         return (

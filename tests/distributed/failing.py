@@ -84,6 +84,8 @@ def refusals(**where):
     for call in (itersolve.lstsq, itersolve.scipy.cg, itersolve.scipy.spsolve, itersolve.compare):
         with pytest.raises(TypeError, match="is a DistributedMatrix, which can only be the A of solve"):
             call(A, b)
+    with pytest.raises(TypeError, match=r"no product.*gather_vector"):
+        A @ b
 
 
 def refused_updates(**where):
