@@ -205,7 +205,7 @@ class Solver:
         """
         if (gpu := self._gpu) is None:
             raise ValueError('record() needs a solver on a GPU, and this one is on the CPU: make it with device="cuda"')
-        stream = self._stream if stream is None else stream
+        stream = self._or_own(stream)
         handle = stream_to_record_on(gpu, stream_handle(stream), out)
         given = device_operands(out, b, x0, values)
 
@@ -293,9 +293,16 @@ class Solver:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _or_own(self, stream: Any) -> Any:
+        return self._stream if stream is None else stream
+
+    def _guess(self, x0: Any, system: Trans) -> Any:
+        """The solver's own is for `A`, and not for its transpose."""
+        return self._x0 if x0 is None and not system.is_transposed else x0
+
     def _request(self, views: Views, limits: dict[str, Any], stream: Any, batch: bool = False) -> Request:
         b, x0, x, precision = views
-        handle = stream_handle(self._stream if stream is None else stream)
+        handle = stream_handle(self._or_own(stream))
         if self._embedder is not None:
             self._embedder.catch_up([b], handle)
         limits = default_limits(precision, self._chain.A.rows) | self._limits | limits
@@ -303,7 +310,7 @@ class Solver:
 
     def _refuse_during_capture(self, what: str, stream: Any, array: Any) -> None:
         """Before the call takes its turn: the clean-up after a failure there would end the capture."""
-        refuse_during_capture(self._gpu, stream_handle(self._stream if stream is None else stream), array, what)
+        refuse_during_capture(self._gpu, stream_handle(self._or_own(stream)), array, what)
 
     def _starter(self, b: Any) -> Callable[..., Start[Any]]:
         return partial(self._start_batch, in_columns=True) if has_columns(b, self._shape) else self._start
@@ -325,11 +332,8 @@ class Solver:
 
         def start(cancellation: Cancellation) -> Callable[[], Result]:
             started = time.perf_counter()
-            guess = self._x0 if x0 is None and not system.is_transposed else x0
-            request, chain = (
-                self._request(self._vectors.checked(self._chain, b, guess, out), limits, stream),
-                self._chain,
-            )
+            request = self._request(self._vectors.checked(self._chain, b, self._guess(x0, system), out), limits, stream)
+            chain = self._chain  # only now: values from a graph may have brought another
             request = system.restated(replace(request, **hooks) if hooks else request, chain.A)
             earlier_set_up = chain.clock.total
             note_write(out)
@@ -371,7 +375,7 @@ class Solver:
         self._refuse_during_capture("solve()" if in_columns else "solve_many()", stream, B)
 
         def start(cancellation: Cancellation) -> Callable[[], BatchResult]:
-            chain, guess = self._chain, self._x0 if x0 is None and not system.is_transposed else x0
+            chain, guess = self._chain, self._guess(x0, system)
             views = columns_as_rows(chain, B, guess, out) if in_columns else checked_rows(chain, B, x0)
             request = self._request(views, limits, stream, batch=True)
             checked = None if values is None else self._changes.checked_values(chain.A, values, request.b.shape[0])
