@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import csc_array, csr_array
 
 import itersolve
 
@@ -58,6 +59,17 @@ def reconstruct(sinogram: Image, angles: Image, side: int, damp: float, device: 
     if not result.converged:
         raise RuntimeError(f"the reconstruction ended with {result.status.name}")
     return result.x, result.iterations
+
+
+def projection_matrix(angles: Image, side: int) -> csr_array:
+    """The same projections with their entries stored, for comparison. A row is a ray, and a column is a pixel."""
+    bins, centres = bins_for(side), np.arange(side) - (side - 1) / 2
+    positions = centres[:, None, None] * np.sin(angles) + centres[:, None] * np.cos(angles) + (bins - 1) / 2
+    below, share_above = np.divmod(positions, 1)
+    rays = (below + bins * np.arange(len(angles))).astype(np.int32)
+    rows, weights = np.stack([rays, rays + 1], -1).ravel(), np.stack([1 - share_above, share_above], -1).ravel()
+    starts = np.arange(0, len(rows) + 1, 2 * len(angles), dtype=np.int32)
+    return csc_array((weights, rows, starts), (len(angles) * bins, side**2)).tocsr()
 
 
 def exact_sinogram(angles: Image, side: int) -> Image:

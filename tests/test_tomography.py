@@ -1,8 +1,7 @@
-"""solvers/tomography.py and the gallery's matrix, against each other and against the exact projections of discs."""
+"""solvers/tomography.py with its matrix and without, against each other and against the exact projections of discs."""
 
 import numpy as np
 
-from itersolve import gallery
 from solvers import tomography
 from tests.devices import never_compiled
 
@@ -10,7 +9,7 @@ SIDE, ANGLES = 24, np.linspace(0, np.pi, 36, endpoint=False)
 
 
 def test_the_matrix_projects_discs():
-    A = gallery.tomography(96, angles=len(ANGLES))
+    A = tomography.projection_matrix(ANGLES, 96)
     exact = tomography.exact_sinogram(ANGLES, 96).ravel()
     assert np.linalg.norm(A @ tomography.exact_image(96).ravel() - exact) < 0.03 * np.linalg.norm(exact)
     np.testing.assert_allclose(A.sum(axis=0), len(ANGLES))  # each angle sees all of each pixel
@@ -21,7 +20,7 @@ def test_the_matrix_projects_discs():
 def test_the_reconstruction_solves_the_normal_equations_and_shows_the_discs(where):
     sinogram, damp = tomography.exact_sinogram(ANGLES, SIDE), 2.0
     image, _ = tomography.reconstruct(sinogram, ANGLES, SIDE, damp, device=where)
-    A = gallery.tomography(SIDE, angles=len(ANGLES)).toarray()
+    A = tomography.projection_matrix(ANGLES, SIDE).toarray()
     expected = np.linalg.solve(A.T @ A + damp**2 * np.eye(SIDE**2), A.T @ sinogram.ravel())
     np.testing.assert_allclose(image, expected.reshape(SIDE, SIDE), atol=1e-3)
     exact = tomography.exact_image(SIDE)

@@ -1,11 +1,16 @@
 """LSMR on a tomography problem, beside CuPy's. Without a GPU, beside SciPy's."""
 
+import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
+
 import itersolve
 from sections.bench import SCALES, Row, Table, upload
+from solvers.tomography import projection_matrix
 
 SIZES = ((96, 120), (256, 360))  # pixels along a side, and angles
 DAMP, NOISE = 1.0, 0.1
@@ -47,7 +52,7 @@ def _measure(bench, side, angles):
 
 def _problem(side, angles):
     """A disc with a denser one inside it, and noise on its projections."""
-    A = itersolve.gallery.tomography(side, angles=angles)
+    A = projection_matrix(np.pi * np.arange(angles) / angles, side)
     y, x = np.indices((side, side)) / side - 0.5
     image = 1.0 * (np.hypot(x, y) < 0.4) + (np.hypot(x - 0.1, y) < 0.1)
     return A, A @ image.ravel() + NOISE * np.random.default_rng(0).standard_normal(A.shape[0])

@@ -23,7 +23,6 @@ _ENTRIES: dict[str, Callable[[int], int]] = {
     "triangles2d": lambda m: 7 * m**2,
     "elasticity3d": lambda m: 9 * (3 * m - 2) * (3 * m + 1) ** 2,
     "network": lambda m: 11 * m**2,
-    "tomography": lambda m: 2 * m**3,
 }
 _PROBLEMS = sorted([*_ENTRIES, "diagonally_dominant"])
 

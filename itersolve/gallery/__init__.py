@@ -8,7 +8,6 @@ from itersolve.gallery.dense import diagonally_dominant
 from itersolve.gallery.diffusion import anisotropic2d, heat3d, reservoir3d
 from itersolve.gallery.elasticity import elasticity3d, elasticity3d_modes, elasticity3d_nodes
 from itersolve.gallery.graphs import network
-from itersolve.gallery.projections import tomography
 from itersolve.gallery.stencils import convection2d, convection_diffusion, poisson2d, poisson3d
 from itersolve.gallery.triangles import triangles2d
 
@@ -25,6 +24,5 @@ __all__ = [
     "poisson2d",
     "poisson3d",
     "reservoir3d",
-    "tomography",
     "triangles2d",
 ]

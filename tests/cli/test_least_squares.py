@@ -28,7 +28,7 @@ def test_a_rectangular_file_is_solved_by_least_squares(uncompiled, tmp_path, mon
     assert run("a.mtx --rhs b.npy --x0 x.npy --damp 2 --method lsqr --out x.npy --json") == 0
     assert json.loads(capsys.readouterr().out)["method"] == "lsqr"
     assert error(np.load("x.npy"), shortest_solution(A, B, 2)) < 1e-7
-    assert run("tomography:3 --maxiter 1") == 1
+    assert run("a.mtx --maxiter 1") == 1
     assert run("poisson2d:3 --method lsmr") == 0
 
 

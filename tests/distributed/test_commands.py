@@ -32,10 +32,11 @@ def test_one_rank_reads_writes_and_prints(tmp_path):
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [(["missing.mtx"], "missing.mtx"), (["tomography:8"], "least squares cannot"), (["poisson2d:4", "--typo"], "typo")],
+    [("missing.mtx", "missing.mtx"), ("{}/tall.npy", "least squares cannot"), ("poisson2d:4 --typo", "typo")],
 )
-def test_bad_input_is_reported_once(arguments, cause):
-    process = solve_on_two_ranks(*arguments)
+def test_bad_input_is_reported_once(tmp_path, arguments, cause):
+    np.save(tmp_path / "tall.npy", np.eye(3, 2))
+    process = solve_on_two_ranks(*(argument.format(tmp_path) for argument in arguments.split()))
     errors = [text for text in process.stderr.splitlines() if text.startswith("error:")]
     assert (process.returncode, len(errors)) == (2, 1)
     assert cause in errors[0]

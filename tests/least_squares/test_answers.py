@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from scipy.sparse import linalg
 
 import itersolve
-from itersolve import ConvergenceWarning, Status, gallery
+from itersolve import ConvergenceWarning, Status
 from itersolve.solving.least_squares import run
 from tests.devices import never_compiled
 from tests.judge import line, norm, random_vector
@@ -178,7 +178,7 @@ def test_a_history_longer_than_its_ring(where, monkeypatch):
 def test_x_has_the_form_of_b(where):
     assert itersolve.lstsq(TALL, B[:, None], device=where).x.shape == (8, 1)
     assert itersolve.lstsq([[1], [1]], [1, 3], device=where).x == pytest.approx([2])
-    assert solved(gallery.tomography(2), np.ones(8), device=where).x.shape == (4,)
+    assert solved(random_matrix(8, 4), np.ones(8), device=where).x.shape == (4,)
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,12 @@ import pytest
 import scipy.sparse as sp
 
 import itersolve
-from itersolve import Status, gallery
+from itersolve import Status
 from itersolve.backends.cuda.persistent.engine import emit_persistent
 from itersolve.backends.cuda.persistent.grid import Grid
 from itersolve.gpu.kernels import wrapper_code
 from itersolve.solving.least_squares.run import CompiledLeastSquares
+from solvers.tomography import projection_matrix
 from tests.backends.test_cubins import H100
 from tests.devices import never_compiled
 from tests.interrupts import interrupt, places_in
@@ -26,7 +27,7 @@ A, B = sp.csr_array(np.tril(random_matrix(6, 4), 1)), random_vector(6)
 
 @pytest.mark.parametrize("method", ["lsmr", pytest.param("lsqr", marks=pytest.mark.gpu)])
 def test_every_mode(cooperative, method):
-    matrix = gallery.tomography(32) if cooperative else A[:3, :2]
+    matrix = projection_matrix(np.arange(32) * np.pi / 32, 32) if cooperative else A[:3, :2]
     b = random_vector(matrix.shape[0])
     options = {"method": method, "damp": 2.0, "history": True, "device": "cuda", "unroll": 3}
     plain, *graphs, persistent = (solved(matrix, b, mode=m, **options) for m in ("plain", *GRAPH_MODES, "persistent"))
