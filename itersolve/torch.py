@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from itersolve.gpu.arrays import DeviceArray
 from itersolve.gpu.libraries import check_readable
@@ -55,6 +56,8 @@ def solve(A: Any, b: Any, *, values: Any = None, x0: Any = None, **keywords: Any
 
 @torch.compiler.disable
 def _solve_eagerly(A: Any, b: Tensor, x0: Tensor | None, values: Tensor | None, keywords: dict[str, Any]) -> Tensor:
+    if get_proxy_mode() is not None:  # the trace would take x for a constant
+        raise TypeError("torch.func.linearize and make_fx cannot trace a solve: use torch.func.jvp, or torch.compile")
     system: System
     outer = inner = None
     if isinstance(A, Solver):

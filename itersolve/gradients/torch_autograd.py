@@ -89,10 +89,8 @@ class Solve(torch.autograd.Function):
 
     @staticmethod
     def forward(system: System, format: str, trans: str, *tensors: Any) -> Any:
-        if trans != FORWARD:
-            if torch._C._functorch.is_legacy_batchedtensor(tensors[0]):  # a cotangent of `jacobian(vectorize=True)`
-                return solve_op(ticket_for(system), format, trans, *tensors)  # only an operator gets its rows in turn
-            return run(system, trans, Arrays(*tensors[:-1]), tensors[-1])
+        if trans != FORWARD:  # as an operator, it can take batched cotangents, and a tracer sees it
+            return solve_op(ticket_for(system), format, trans, *tensors)
         with torch.enable_grad():  # so that a matvec whose product requires gradients is refused, and not cut off
             return run(system, trans, Arrays(*tensors[:-1]), None)
 

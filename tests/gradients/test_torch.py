@@ -84,7 +84,7 @@ def test_a_gradient_in_compressed_rows_makes_no_dense_matrix(torch, tensor):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         x.backward(tensor(weights))
     names = {event.name for event in profile.events()}
-    assert "SolveBackward" in names
+    assert "itersolve::solve" in names
     assert "aten::to_dense" not in names
     assert_close(values.grad.cpu().numpy(), on_pattern(OF_A, A))
 
@@ -166,6 +166,18 @@ def test_a_compiled_training_step_may_call_backward(torch, tensor, place, form):
     step()
     assert_close(vector.grad.cpu().numpy(), OF_B)
     assert_close(values.grad.cpu().numpy(), on_pattern(OF_A, A))
+
+
+def test_a_trace_never_takes_a_solve_for_a_constant(torch, tensor, place):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    solve, vector = partial(itersolve.torch.solve, Solver(A, device=place)), tensor(b, requires_grad=True)
+    for trace in (make_fx(lambda b: solve(b)), partial(torch.func.linearize, lambda b: solve(b))):
+        with pytest.raises(TypeError, match="cannot trace a solve"):
+            trace(tensor(b))
+    x = solve(vector)
+    pull_back = make_fx(lambda of_x: torch.autograd.grad(x, vector, of_x, retain_graph=True)[0])(tensor(b))
+    assert_close(pull_back(tensor(weights)).cpu().numpy(), OF_B)
 
 
 def test_a_compiled_function_keeps_its_tangents(torch, tensor, place):
