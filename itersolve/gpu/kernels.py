@@ -136,10 +136,14 @@ def wrapper_code(
     source: KernelSource, kernel: Any, capability: tuple[int, int], others: tuple[FunctionType, ...] = ()
 ) -> tuple[bytes, ErrorTexts | None]:
     """As `kernel_code`, for source that calls a user's `kernel`. It is not kept on disk: what that calls may change."""
-    with compiler_lock, uninterrupted(unless_repeated=True), labelled("compile"), disk.counted():
+
+    def compile_code() -> tuple[bytes, ErrorTexts | None]:
         from itersolve.gpu import compiler
 
         return compiler.compile_wrapper(source, kernel, capability, others)
+
+    with compiler_lock, uninterrupted(unless_repeated=True), labelled("compile"):
+        return disk.counted(compile_code)
 
 
 @Once

@@ -13,10 +13,13 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from typing import TypeVar
 
-from itersolve.support.garbage import collecting_seldom
+from itersolve.support.interpreter import run_compiler
 from itersolve.support.interrupts import compiler_lock, uninterrupted
 from itersolve.support.terminal import announce_compilation
+
+T = TypeVar("T")
 
 _DIGEST_SIZE = hashlib.sha256().digest_size
 _LARGEST_ENTRY = 1 << 28
@@ -145,26 +148,24 @@ def compiled(key: str, compile_code: Callable[[], bytes]) -> bytes:
     with compiler_lock, uninterrupted(unless_repeated=True):
         if (code := load(key)) is None:  # another thread may have compiled it meanwhile
             announce_compilation()
-            with counted():
-                code = compile_code()
+            code = counted(compile_code)
             store(key, code)
     return code
 
 
-@contextlib.contextmanager
-def counted() -> Iterator[None]:
-    """Counts the block as one compilation."""
-    with compiling():
-        yield
+def counted(compile_code: Callable[[], T]) -> T:
+    """Runs it, and counts it as one compilation. Hold the compiler's lock."""
+    with timed():
+        code = run_compiler(compile_code)
     totals.compilations += 1
+    return code
 
 
 @contextlib.contextmanager
-def compiling() -> Iterator[None]:
-    """Counts the block's time as spent on compiling. Hold the compiler's lock."""
+def timed() -> Iterator[None]:
+    """Counts the block's time as spent on compiling."""
     started = time.perf_counter()
-    with collecting_seldom():
-        yield
+    yield
     seconds = time.perf_counter() - started
     totals.seconds += seconds
     this_thread.seconds += seconds

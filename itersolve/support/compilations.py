@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from itersolve.support import cache
+from itersolve.support.interpreter import run_compiler
 from itersolve.support.interrupts import compiler_lock, uninterrupted
 from itersolve.support.terminal import announce_compilation
 from itersolve.support.worker_pool import job_limit, pool
@@ -69,13 +70,13 @@ class _Task:
     def run_here(self) -> bytes | None:
         with uninterrupted(unless_repeated=True):
             try:
-                return self.compilation.compile()
+                return run_compiler(self.compilation.compile)
             except Exception:  # `code_of` raises it again, to a caller that can explain it
                 return None
 
     def run_in_worker(self) -> bytes | None:
         """Another key means that the worker has other packages or settings, and would make other code."""
-        return self.compilation.compile_in_worker() if self.compilation.key() == self.key else None
+        return run_compiler(self.compilation.compile_in_worker) if self.compilation.key() == self.key else None
 
 
 def _not_cached(tasks: Iterable[_Task]) -> list[_Task]:
@@ -94,5 +95,5 @@ def _compile_side_by_side(tasks: list[_Task]) -> None:
             cache.totals.compilations += 1
 
     announce_compilation()
-    with cache.compiling():
+    with cache.timed():
         pool.run(tasks, keep, _Task(warm_up, warm_up.key()))

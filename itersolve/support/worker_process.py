@@ -16,8 +16,6 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import TypeVar, cast
 
-from itersolve.support.garbage import collecting_seldom
-
 T = TypeVar("T")
 
 # The package is taken from the parent's folder, to which the search path may no longer lead. Its `__init__`
@@ -93,7 +91,7 @@ def serve() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Numba may swallow a KeyboardInterrupt
     requests: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_receive, args=(requests,), daemon=True).start()
-    with open(os.dup(sys.stdout.fileno()), "wb") as answers, collecting_seldom():
+    with open(os.dup(sys.stdout.fileno()), "wb") as answers:
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a task prints must not get among the answers
         while True:
             answers.write(_answer(requests.get()))

@@ -63,6 +63,22 @@ def test_compiling_collects_garbage_seldom_and_leaves_the_callers_setting(
     assert gc.get_threshold()[0] == own
 
 
+def test_no_depth_of_calls_in_a_compiler_maps_memory_at_each_call():
+    resource = pytest.importorskip("resource")
+
+    def call_often(depth):
+        if depth:
+            return call_often(depth - 1)
+        return sum((lambda: 1)() for _ in range(2000))
+
+    def page_faults():
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        assert {call_often(depth) for depth in range(250)} == {2000}  # they cross the end of a usual chunk of stack
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    assert cache.counted(page_faults) < 1000
+
+
 WARM_START = """
 import sys, numpy as np, itersolve
 A = itersolve.gallery.poisson2d(4).astype("complex64")

@@ -75,8 +75,7 @@ class LinkedFunction(NativeFunction):
     def __init__(self, function: str, text: str, callee: Any) -> None:
         from itersolve.backends.cpu.compiler import compile_source
 
-        with disk.counted():
-            self._compiled = compile_source(function, text, detached(callee))
+        self._compiled = disk.counted(lambda: compile_source(function, text, detached(callee)))
         self.address = self._compiled.address
         self.call = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(self.address)
 
