@@ -136,6 +136,7 @@ def cpu_for_a_gpu(tmp_path, monkeypatch):
     """A bench whose CuPy is NumPy and SciPy, so that the GPU's sections run their own code."""
     idle = SimpleNamespace(synchronize=lambda: None)
     cupy = SimpleNamespace(asarray=np.array, cuda=SimpleNamespace(Device=lambda: idle))
+    cupy.ndarray = type("ndarray", (), {})  # SciPy asks whether a matrix is one
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setitem(sys.modules, "cupyx.scipy.sparse", scipy.sparse)
     monkeypatch.setattr(long_rows, "MODES", ("auto", "persistent"))

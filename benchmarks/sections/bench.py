@@ -11,6 +11,7 @@ from scipy import sparse
 
 import problem_files
 from cases import RTOL
+from itersolve import Result
 from sections.families import Family
 
 NO_GPU = "needs a GPU and CuPy"
@@ -44,7 +45,9 @@ class Table:
 @dataclass(frozen=True)
 class Timing:
     seconds: float
-    """The median. The other fields are of the last call."""
+    """The median."""
+    set_up_seconds: float
+    """The median too, of what itersolve's results report. The other fields are of the last call."""
     last_seconds: float
     result: object
     scale: float
@@ -52,6 +55,10 @@ class Timing:
     @property
     def ms(self):
         return milliseconds(self.seconds)
+
+    @property
+    def set_up_ms(self):
+        return milliseconds(self.set_up_seconds)
 
 
 @dataclass(frozen=True)
@@ -82,13 +89,14 @@ class Bench:
         """Times `call(*copy)` on each of the copies in turn, after one call that is not timed."""
         call(*copies[0])
         fewest, most = (1, 1) if self.brief else (3, _MOST_CALLS)
-        samples = []
+        samples, set_ups = [], []
         while len(samples) < fewest or (len(samples) < most and sum(samples) < _BUDGET_SECONDS):
             turn = (len(samples) + 1) % len(copies)
             result = None  # returns the last x to CuPy's pool, so that this call need not wait for the driver
             seconds, result = self.time_once(call, *copies[turn])
             samples.append(seconds)
-        return Timing(statistics.median(samples), samples[-1], result, SCALES[turn])
+            set_ups.append(result.timings["setup"] if isinstance(result, Result) else 0.0)
+        return Timing(statistics.median(samples), statistics.median(set_ups), samples[-1], result, SCALES[turn])
 
     def _synchronize(self):
         if self.gpu:

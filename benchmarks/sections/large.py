@@ -4,7 +4,7 @@ from functools import partial
 
 import itersolve
 from cases import RTOL
-from sections.bench import Row, Table, check_result, check_solution, device_copies, host_copies, milliseconds, upload
+from sections.bench import Row, Table, check_result, check_solution, device_copies, host_copies, upload
 from sections.families import SIZES
 from sections.real import attempts_of
 
@@ -40,7 +40,7 @@ def _family_rows(bench, names, measure):
 def _whole_solve(bench, A, b):
     timing = bench.time(itersolve.solve, device_copies(A, b))
     check_solution(A, b, timing.result.x, timing.scale)
-    return [f"{len(b):,}", timing.ms, milliseconds(timing.result.timings["setup"]), attempts_of(timing.result)]
+    return [f"{len(b):,}", timing.ms, timing.set_up_ms, attempts_of(timing.result)]
 
 
 def _both_cgs(bench, A, b):

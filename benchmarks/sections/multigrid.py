@@ -11,7 +11,7 @@ from entrants.with_solver import explained
 from itersolve import gallery
 from itersolve.preconditioners import AMG
 from problems import MATRICES
-from sections.bench import SCALES, Row, Table, check_solution, device_copies, milliseconds, upload
+from sections.bench import SCALES, Row, Table, check_solution, device_copies, upload
 from sections.families import SIZES, TINY_SIZE, right_hand_side
 
 SPE10 = MATRICES.parent / "hard" / "spe10.py"
@@ -75,7 +75,7 @@ def _whole_solve(bench, A, b, name):
         keep = bench.time(lambda A, _: solver.update(values=A.data, M="keep"), copies)
     result = whole.result
     outcome = [levels, result.method, result.iterations]
-    return [*outcome, whole.ms, milliseconds(result.timings["setup"]), warm.ms, refresh.ms, keep.ms]
+    return [*outcome, whole.ms, whole.set_up_ms, warm.ms, refresh.ms, keep.ms]
 
 
 def _set_up(bench, A, b):

@@ -51,7 +51,7 @@ def _whole_solve(bench, path):
     A, b = _system(path)
     timing = bench.time(itersolve.solve, device_copies(A, b))
     check_solution(A, b, timing.result.x, timing.scale)
-    return [timing.ms, milliseconds(timing.result.timings["setup"]), attempts_of(timing.result)]
+    return [timing.ms, timing.set_up_ms, attempts_of(timing.result)]
 
 
 def attempts_of(result):
