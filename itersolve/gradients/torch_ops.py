@@ -1,9 +1,7 @@
 """The solve as operators of PyTorch, which `torch.compile` keeps whole. They take a system by its number."""
 
-import cmath
 import gc
 import weakref
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -92,12 +90,9 @@ def run(system: System, trans: str, arrays: Arrays[Any], ticket: Tensor | None) 
         weakref.finalize(ticket.untyped_storage(), lambda *held: None, kept, system)
         return x, ticket
     assert ticket is not None
-    derivative = partial(system.derivative, int(ticket), trans)
-    if cmath.isfinite(arrays.b.sum().item()):  # one kernel in place of those below, and the solve would wait anyway
-        return derivative(arrays._replace(b=arrays.b.contiguous())), torch.zeros_like(ticket)
     # A solve returns a finite x whatever its b, which would hide a NaN in a cotangent. So the NaN goes round it.
     is_finite = arrays.b.isfinite().all(dim=-1, keepdim=True)
-    x = derivative(arrays._replace(b=torch.where(is_finite, arrays.b, 0).contiguous()))
+    x = system.derivative(int(ticket), trans, arrays._replace(b=torch.where(is_finite, arrays.b, 0).contiguous()))
     return torch.where(is_finite, x, torch.nan), torch.zeros_like(ticket)
 
 
