@@ -1,5 +1,6 @@
 """What each rank runs: `python -m tests.distributed.rank WHERE SCENARIO...`. A scenario takes keywords for solve."""
 
+import faulthandler
 import os
 import sys
 import warnings
@@ -18,6 +19,8 @@ def surroundings(where):
 def main(where, *scenarios):
     """A GPU is named with its mode, as in cuda:plain or simulated:captured."""
     warnings.simplefilter("error", itersolve.ConvergenceWarning)
+    if seconds := os.environ.get("MPIEXEC_TIMEOUT"):  # a hang then shows where each rank stands
+        faulthandler.dump_traceback_later(0.9 * int(seconds))
     mode = where.partition(":")[2]
     with surroundings(where):
         for scenario in scenarios:
