@@ -10,6 +10,7 @@ from scipy.sparse import linalg
 import itersolve
 from itersolve import ConvergenceWarning, Status
 from itersolve.solving.least_squares import run
+from solvers.tomography import projection_matrix
 from tests.devices import never_compiled
 from tests.judge import line, norm, random_vector
 from tests.least_squares.judge import attempt, check, error, random_matrix, shortest_solution, solved
@@ -178,7 +179,7 @@ def test_a_history_longer_than_its_ring(where, monkeypatch):
 def test_x_has_the_form_of_b(where):
     assert itersolve.lstsq(TALL, B[:, None], device=where).x.shape == (8, 1)
     assert itersolve.lstsq([[1], [1]], [1, 3], device=where).x == pytest.approx([2])
-    assert solved(random_matrix(8, 4), np.ones(8), device=where).x.shape == (4,)
+    assert solved(projection_matrix(np.array([0, np.pi / 2]), 2), np.ones(8), device=where).x.shape == (4,)
 
 
 @pytest.mark.parametrize(
