@@ -48,7 +48,6 @@ class Timing:
     """The median."""
     set_up_seconds: float
     """The median too, of what itersolve's results report. The other fields are of the last call."""
-    last_seconds: float
     result: object
     scale: float
 
@@ -96,7 +95,7 @@ class Bench:
             seconds, result = self.time_once(call, *copies[turn])
             samples.append(seconds)
             set_ups.append(result.timings["setup"] if isinstance(result, Result) else 0.0)
-        return Timing(statistics.median(samples), statistics.median(set_ups), samples[-1], result, SCALES[turn])
+        return Timing(statistics.median(samples), statistics.median(set_ups), result, SCALES[turn])
 
     def _synchronize(self):
         if self.gpu:
