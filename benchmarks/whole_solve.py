@@ -24,7 +24,7 @@ def parse(arguments):
     add("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all")
     add("--tiny", action="store_true", help="small problems and few calls, to check that everything runs")
     add("--no-precompile", action="store_true", help="quicker where the kernel cache is full already")
-    add("--patience", type=float, default=60, metavar="SECONDS", help="for one row; default: %(default)s")
+    add("--patience", type=float, default=Bench.patience, metavar="SECONDS", help="for one row; default: %(default)s")
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.sections if name not in SECTIONS]:
         parser.error(f"there is no section {unknown[0]!r}: choose from {', '.join(SECTIONS)}")
@@ -69,7 +69,8 @@ def main(arguments=None):
         print_machine()
     print("Times are medians of whole warm calls in float64, and each call gets other arrays than the one before.")
     with tempfile.TemporaryDirectory() as folder, Worker(options.patience) as worker:
-        bench = Bench(Path(folder), "cuda" if has_gpu else None, tiny=options.tiny, brief=options.tiny)
+        gpu = "cuda" if has_gpu else None
+        bench = Bench(Path(folder), gpu, tiny=options.tiny, brief=options.tiny, patience=options.patience)
         tables = [table for name in options.sections or SECTIONS for table in SECTIONS[name](bench)]
         announce("generating matrices and compiling")
         get_ready(bench, tables, options)

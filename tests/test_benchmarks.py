@@ -32,11 +32,12 @@ import whole_solve
 from cases import CASES
 from entrants import Prepared
 from isolation import Worker
-from sections import SECTIONS, bench, long_rows, memory
+from sections import SECTIONS, bench, long_rows, memory, startup
 from verdicts import verdict
 from worker import measure
 
 SMALL = CASES["cpu:32"]
+PATIENCE = 600  # only for a hang: beside other tests, a row that compiles takes many times as long as alone
 
 
 def run_script(name, *arguments):
@@ -48,7 +49,8 @@ def run_script(name, *arguments):
 @pytest.mark.slow
 def test_the_command_measures_and_redraws_and_fails_on_a_miss(tmp_path):
     pytest.importorskip("matplotlib")
-    process = run_script("peers.py", "--out", tmp_path, "--cases", "cpu:32", "--peers", "itersolve-cpu", "scipy-1")
+    lineup = ["--cases", "cpu:32", "--peers", "itersolve-cpu", "scipy-1"]
+    process = run_script("peers.py", "--out", tmp_path, f"--patience={PATIENCE}", *lineup)
     assert process.returncode == 0, process.stderr
     assert (tmp_path / "peers.md").read_text("utf-8").count("| ok |") == 2
     assert (tmp_path / "peers.png").stat().st_size
@@ -85,8 +87,8 @@ def test_at_a_cap_only_the_odd_one_out_misses(fault):
 
 def test_a_failure_is_reported_and_the_next_case_still_runs(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(ROOT), *sys.path]))
-    assert processes.get_ready(tmp_path, {"scipy-1": [SMALL]}, patience=60, precompile=False) == {}
-    failed, measured = processes.measure_all(tmp_path, "scipy-1", [CASES["cpu:128"], SMALL], patience=60)
+    assert processes.get_ready(tmp_path, {"scipy-1": [SMALL]}, PATIENCE, precompile=False) == {}
+    failed, measured = processes.measure_all(tmp_path, "scipy-1", [CASES["cpu:128"], SMALL], PATIENCE)
     assert "FileNotFoundError" in failed["error"]
     assert verdict(measured, {}) == "ok"
     machine = {"gpu": None, "cores": 1, "bandwidth": None, "versions": {}, "absent": []}
@@ -126,9 +128,18 @@ def test_variable_coefficients_keep_the_poisson_pattern():
 
 @pytest.mark.slow
 def test_the_whole_solve_runs_at_a_tiny_size():
-    process = run_script("whole_solve.py", "--tiny", "--no-precompile")
+    process = run_script("whole_solve.py", "--tiny", "--no-precompile", f"--patience={PATIENCE}")
     assert process.returncode == 0, process.stdout + process.stderr
     assert process.stdout.count("\n## ") == len(SECTIONS) + 1  # "devices" has two tables
+
+
+def test_a_first_solve_is_given_up_within_the_rows_patience(tmp_path):
+    impatient = bench.Bench(tmp_path, None, patience=0.1)
+    (table,) = startup.first_solves(impatient)
+    (row,) = filter(impatient.can_run, table.rows)
+    with pytest.raises(subprocess.TimeoutExpired) as caught:
+        row.run(impatient)
+    assert caught.value.timeout < impatient.patience
 
 
 @pytest.fixture

@@ -69,6 +69,8 @@ class Bench:
     tiny: bool = False
     brief: bool = False
     """Whether to make as few calls as compile every kernel."""
+    patience: float = 60
+    """The seconds after which a row is given up."""
 
     def can_run(self, row):
         return self.gpu is not None or not row.needs_gpu

@@ -5,13 +5,12 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from functools import partial
 
 import first_solve
 from sections.bench import Row, Table
 from verdicts import meets_tolerance
-
-_PATIENCE_SECONDS = 25  # so that both processes end before the row is given up
 
 
 def first_solves(bench):
@@ -25,16 +24,17 @@ def first_solves(bench):
 
 
 def _empty_then_warm(bench, device, M="auto"):
+    deadline = time.monotonic() + 0.95 * bench.patience  # a process that hangs must end before its parent is given up
     with tempfile.TemporaryDirectory() as cache:
         # The CUDA driver keeps compiled code too.
         environment = os.environ | {"ITERSOLVE_CACHE": cache, "CUDA_CACHE_PATH": f"{cache}/driver"}
-        empty, warm = _run(device, M, environment), _run(device, M, environment)
+        empty, warm = [_run(device, M, environment, deadline - time.monotonic()) for _ in range(2)]
     return [f"{seconds:.2f}" for seconds in (warm["import_seconds"], empty["solve_seconds"], warm["solve_seconds"])]
 
 
-def _run(device, M, environment):
+def _run(device, M, environment, patience):
     command = [sys.executable, first_solve.__file__, device, M]
-    process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=_PATIENCE_SECONDS)
+    process = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=patience)
     if process.returncode:
         raise RuntimeError(process.stderr.strip().rpartition("\n")[2] or f"status {process.returncode}")
     figures = json.loads(process.stdout.splitlines()[-1])
