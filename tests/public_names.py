@@ -88,12 +88,13 @@ def describe(name, thing, is_made_by_users=True):
     return [name + (signature(thing) if is_made_by_users else "") + ": a Method" * is_method, *fields, *methods]
 
 
-def signatures_in_source(path):
-    """Of a module that cannot be imported without its framework."""
-    functions = [node for node in ast.parse(path.read_text("utf-8")).body if isinstance(node, ast.FunctionDef)]
+def framework_functions(name):
+    """Stand-ins with the signatures of the public functions, since the module needs its framework to be imported."""
+    tree = ast.parse(Path(itersolve.__file__).with_name(f"{name}.py").read_text("utf-8"))
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef) and is_public(node.name)]
     for argument in (node for function in functions for node in ast.walk(function.args) if isinstance(node, ast.arg)):
         argument.annotation = None
-    return [f"{function.name}({ast.unparse(function.args)})" for function in functions if is_public(function.name)]
+    return {function.name: eval(f"lambda {ast.unparse(function.args)}: None") for function in functions}
 
 
 def commands():
@@ -109,7 +110,7 @@ def listings():
         described = (describe(name, thing) for name, thing in things.items() if not inspect.ismodule(thing))
         lines[f"`{module.__name__}`"] = [line for description in described for line in description]
     for name in FRAMEWORKS:
-        lines[f"`itersolve.{name}`"] = signatures_in_source(Path(itersolve.__file__).with_name(f"{name}.py"))
+        lines[f"`itersolve.{name}`"] = [each + signature(f) for each, f in framework_functions(name).items()]
     lines["What calls return"] = [line for kind in RETURNED for line in describe(kind.__name__, kind, False)]
     lines["Command line"] = list(commands())
     wrap = textwrap.TextWrapper(110, subsequent_indent=" " * 8, break_on_hyphens=False, break_long_words=False).fill

@@ -18,7 +18,7 @@ _SUBMODULES = [name for name in itersolve.__all__ if inspect.ismodule(getattr(it
 # Each is imported by its path, because `from itersolve.methods import CG` needs more than an attribute.
 MODULES = {
     path: importlib.import_module(path)
-    for path in ("itersolve", *(f"itersolve.{name}" for name in _SUBMODULES), "itersolve.cli")
+    for path in ("itersolve", *(f"itersolve.{name}" for name in _SUBMODULES), "itersolve.cli", "itersolve.mpi")
 }
 # Only the library makes these, so their constructors are private.
 NOT_MADE_BY_USERS = ("Result", "BatchResult", "MethodState", "Method", "PreconditionerState")
@@ -38,6 +38,9 @@ def describe_interface():
     entries = {}
     for path, module in MODULES.items():
         entries |= describe_module(path, module)
+    for framework in public_names.FRAMEWORKS:
+        for name, function in public_names.framework_functions(framework).items():
+            entries[f"itersolve.{framework}.{name}"] = {"parameters": _parameters(function)}
     for kind in public_names.RETURNED:
         entries |= describe_class(kind.__name__, kind, is_made_by_users=False)
     for name, command in public_names.COMMANDS.items():

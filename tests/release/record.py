@@ -7,7 +7,6 @@ In a clean checkout of the release, run:
 The folder is named after the commit that `itersolve` is imported from. Commit it, and never change it.
 """
 
-import dataclasses
 import json
 import pickle
 import subprocess
@@ -46,11 +45,13 @@ def write_pickles(folder):
         "converged": itersolve.solve(A, b, history=True, **options),
         "cut_short": itersolve.solve(A, b, maxiter=1, **options),
         "batch": itersolve.solve_many(A, np.stack([b, 0 * b]), maxiter=2, **options),
+        "several_attempts": itersolve.solve(A - 3 * np.eye(9), b, device="cpu"),  # CG finds it indefinite
+        "least_squares": itersolve.lstsq(A[:, :5], b, device="cpu"),
     }
     contents = {}
     for name, result in results.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(result, protocol=4))
-        fields = {field.name: samples.plain(getattr(result, field.name)) for field in dataclasses.fields(result)}
+        fields = samples.plain(result)
         lines = samples.plotted(result) if fields.get("history") else None
         contents[name] = {"class": type(result).__name__, "fields": fields, "plotted": lines}
     write_json(folder / "pickles.json", contents)

@@ -1,5 +1,6 @@
 """What users keep on disk, and the plain values that it is compared by."""
 
+import dataclasses
 import enum
 
 import numpy as np
@@ -9,7 +10,7 @@ VECTOR_TYPES = ("float32", "float64", "complex64", "complex128")
 
 
 def plain(value):
-    """A field of a result as JSON, with its type."""
+    """A result, or one of its fields, as JSON with its type."""
     if isinstance(value, enum.Enum):
         return f"{type(value).__name__}.{value.name}"
     if isinstance(value, np.ndarray):
@@ -18,7 +19,9 @@ def plain(value):
             "shape": list(value.shape),
             "entries": list(map(plain, value.ravel().tolist())),
         }
-    return value
+    if dataclasses.is_dataclass(value):
+        return {field.name: plain(getattr(value, field.name)) for field in dataclasses.fields(value)}
+    return list(map(plain, value)) if isinstance(value, tuple) else value
 
 
 def plotted(result):

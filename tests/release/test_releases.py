@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import itersolve
+from tests import public_names
 from tests.release import samples
 from tests.release.compatibility import breaking_changes
 from tests.release.interface import describe_interface, run_command
-from tests.release.record import RECORDS
+from tests.release.record import RECORDS, write_pickles
 
 RELEASES = sorted(path.parent.name for path in RECORDS.glob("*/interface.json"))
 PICKLES = [(path.parent.name, path.stem) for path in sorted(RECORDS.glob("*/*.pickle"))]
@@ -33,6 +34,19 @@ def interface():
 def test_no_record_is_missing():
     assert "6e652dc" in RELEASES
     assert sorted((release, name) for release in RELEASES for name in recorded(release, "pickles.json")) == PICKLES
+
+
+def test_a_new_record_would_hold_every_public_module(interface):
+    modules = [module.__name__ for module in public_names.MODULES]
+    modules += [f"itersolve.{name}" for name in public_names.FRAMEWORKS]
+    assert set(modules) <= {path.rpartition(".")[0] for path in interface}
+
+
+def test_a_new_record_would_hold_each_attempt(tmp_path):
+    pytest.importorskip("matplotlib")
+    write_pickles(tmp_path)
+    attempts = json.loads((tmp_path / "pickles.json").read_text("utf-8"))["several_attempts"]["fields"]["attempts"]
+    assert [attempt["status"] for attempt in attempts] == ["Status.INDEFINITE", "Status.CONVERGED"]
 
 
 @pytest.mark.parametrize("release", RELEASES)
