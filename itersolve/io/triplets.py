@@ -89,9 +89,9 @@ def _one_triangle(triplets: Triplets, shape: tuple[int, int], symmetry: str, gen
 
 def _with_mirror_image(triplets: Triplets, symmetry: str) -> Triplets:
     rows, columns, values = triplets
-    off_diagonal = rows != columns
+    off_diagonal = np.flatnonzero(rows != columns)  # an irregular mask is slow to index with
     return (
-        np.concatenate([rows, columns[off_diagonal]]),
-        np.concatenate([columns, rows[off_diagonal]]),
-        np.concatenate([values, mirrored(values[off_diagonal], symmetry)]),
+        np.concatenate([rows, columns.take(off_diagonal)]),
+        np.concatenate([columns, rows.take(off_diagonal)]),
+        np.concatenate([values, mirrored(values.take(off_diagonal), symmetry)]),
     )
