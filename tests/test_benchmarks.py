@@ -32,7 +32,7 @@ import whole_solve
 from cases import CASES
 from entrants import Prepared
 from isolation import Worker
-from sections import SECTIONS, bench, long_rows, memory, startup
+from sections import SECTIONS, bench, long_rows, memory, real, startup
 from verdicts import verdict
 from worker import measure
 
@@ -204,6 +204,14 @@ def test_timed_calls_alternate_and_a_stale_answer_is_caught(tmp_path):
         bench.check_solution(A, b, b / seen[-2], timing.scale)
     with pytest.raises(AssertionError, match="the true residual"):
         bench.check_result(A, b, SimpleNamespace(x=b / 2, residual=0.1, converged=False))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="this platform has nothing wider than float64")
+def test_rounding_does_not_decide_the_check_of_a_real_matrix():
+    A, x = scipy.sparse.csr_array([[2.0**55, 1, -(2.0**55)], [0, 1, 0], [0, 0, 1]]), np.ones(3)
+    bench.check_solution(real.widened(A), np.ones(3), x)
+    with pytest.raises(AssertionError, match="the true residual"):
+        bench.check_solution(real.widened(A), A @ x, x)  # float64 loses the first row's 1
 
 
 @pytest.mark.parametrize("convert", [memory.unsorted_csr, memory.unsorted_coo])

@@ -47,10 +47,15 @@ def _system(path):
     return A, A @ np.ones(A.shape[0])
 
 
+def widened(A):
+    """For a residual: on a matrix such as nos7, the rounding of `A @ x` in float64 is as large as the tolerance."""
+    return A.astype(np.promote_types(A.dtype, np.longdouble))
+
+
 def _whole_solve(bench, path):
     A, b = _system(path)
     timing = bench.time(itersolve.solve, device_copies(A, b))
-    check_solution(A, b, timing.result.x, timing.scale)
+    check_solution(widened(timing.scale * A), b, timing.result.x)
     return [timing.ms, timing.set_up_ms, attempts_of(timing.result)]
 
 
@@ -62,7 +67,7 @@ def _beside_single_choices(bench, path):
     A, b = _system(path)
     copies = host_copies(A, b)
     automatic = bench.time(partial(itersolve.solve, device="cpu", warn=False), copies)
-    check_solution(A, b, automatic.result.x, automatic.scale)
+    check_solution(widened(automatic.scale * A), b, automatic.result.x)
     calls = [partial(_with_preconditioner, M=M) for M in SINGLE_CHOICES] + [lambda A, b: spsolve(A.tocsc(), b)]
     calls = calls[:2] if path.name.startswith(NOT_FACTORED) else calls
     seconds = [_seconds_if_it_solves(bench, call, copies) for call in calls] + [math.nan] * (4 - len(calls))
@@ -77,9 +82,10 @@ def _with_preconditioner(A, b, M):
 def _seconds_if_it_solves(bench, call, copies):
     """A call of over a second is timed just once."""
     with suppress(ValueError, MemoryError), warnings.catch_warnings(action="ignore"):
-        if relative_residual(*copies[0], call(*copies[0])) <= 1.01 * RTOL:
+        A, b = copies[0]
+        if relative_residual(widened(A), b, call(A, b)) <= 1.01 * RTOL:
             started = time.perf_counter()
-            call(*copies[0])
+            call(A, b)
             once = time.perf_counter() - started
             return once if once > 1 else bench.time(call, copies).seconds
     return math.inf
