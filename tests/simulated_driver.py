@@ -239,7 +239,17 @@ class SimulatedDriver(SimulatedGraphs):
 
     def cuStreamWaitEvent(self, stream, event, flags):
         place = self.objects[event].place
-        return self.queue(stream, lambda: self.cuStreamSynchronize(*place))
+        return self.queue(stream, lambda: self._run_up_to(*place))
+
+    def _run_up_to(self, stream, count):
+        """Another thread may be running that stream further on, and be waiting there for this thread's."""
+        while self._done[stream] <= count:
+            if self._running[stream].acquire(timeout=0.01):
+                try:
+                    self.cuStreamSynchronize(stream, count)
+                    return
+                finally:
+                    self._running[stream].release()
 
     def cuEventElapsedTime(self, start, end):
         return OK, 1e3 * (self.objects[end].time - self.objects[start].time)
