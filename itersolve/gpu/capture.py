@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import gc
 import graphlib
 import re
-import sys
-import threading
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, Self
 
 from itersolve.gpu import driver
+from itersolve.gpu.deferred_frees import frees_deferred
 from itersolve.gpu.device import Device
 from itersolve.gpu.driver import call
 from itersolve.gpu.graphs import After, Builder, DriverGraph, is_pageable
@@ -19,28 +17,6 @@ from itersolve.gpu.graphs import After, Builder, DriverGraph, is_pageable
 _READING = "reading a captured graph"
 _KINDS = {"KERNEL": "kernel", "MEMCPY": "copy", "MEMSET": "fill", "HOST": "host", "GRAPH": "child", "EMPTY": "join"}
 _DRIVER_NAMES = {"kernel": "Kernel", "copy": "Memcpy", "fill": "Memset", "host": "Host"}
-
-
-class _NoCollection:
-    """The collector has one switch for all threads, so the last capture to end turns it on again."""
-
-    def __init__(self) -> None:
-        self._lock, self._captures, self._was_on = threading.Lock(), 0, False
-
-    def __enter__(self) -> None:
-        with self._lock:
-            self._was_on = gc.isenabled() or (self._was_on and self._captures > 0)
-            self._captures += 1
-            gc.disable()
-
-    def __exit__(self, *exception: object) -> None:
-        with self._lock:
-            self._captures -= 1
-            if self._was_on and not self._captures:
-                gc.enable()
-
-
-_NO_COLLECTION = _NoCollection()
 
 
 class Capture:
@@ -53,18 +29,8 @@ class Capture:
 
     def __enter__(self) -> Self:
         with ExitStack() as calm:
-            # Freeing memory in the middle of a capture invalidates it, so finalisers and Numba's own frees must wait.
-            calm.enter_context(_NO_COLLECTION)
-            context = self.device.context
-            context.running_loops.add(self)
-            calm.callback(context.catch_up)
-            calm.callback(context.running_loops.discard, self)
-            numba_cuda: Any = sys.modules.get("numba.cuda")  # another thread may be half way through importing it
-            if (
-                all(hasattr(numba_cuda, name) for name in ("is_available", "defer_cleanup"))
-                and numba_cuda.is_available()
-            ):
-                calm.enter_context(numba_cuda.defer_cleanup())
+            calm.callback(self.device.context.catch_up)
+            calm.enter_context(frees_deferred(self.device.context))
             relaxed = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
             call("starting a capture", "cuStreamBeginCapture", self.stream, relaxed)
             self._calm = calm.pop_all()

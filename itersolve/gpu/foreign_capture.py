@@ -6,10 +6,11 @@ The driver is called directly, because `cuda.core` takes part only in captures t
 import ctypes
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from itersolve.gpu import driver
+from itersolve.gpu.deferred_frees import frees_deferred, skip_overdue_collection
 from itersolve.gpu.device import Device, package_generation
 from itersolve.gpu.driver import call
 from itersolve.gpu.graphs import After, Builder
@@ -57,11 +58,11 @@ def beside_a_capture(device: Device) -> Iterator[None]:
     context, exchange = device.context, "cuThreadExchangeStreamCaptureMode"
     with context:
         before = call(_ADDING, exchange, driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        context.running_loops.add(marker := object())
         try:
-            yield
+            with frees_deferred(context), ExitStack() as afterwards:
+                afterwards.callback(skip_overdue_collection)  # the capture goes on
+                yield
         finally:
-            context.running_loops.discard(marker)  # what was put off waits for a later chance
             call(_ADDING, exchange, before)
 
 

@@ -1,13 +1,17 @@
 """A solve that is added to a capture which another library has under way."""
 
 import gc
+import weakref
 from contextlib import contextmanager
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 pytest.importorskip("numba_cuda")
+
+from numba import cuda
 
 import itersolve
 from itersolve import ConvergenceWarning, Solver, Status, gallery
@@ -153,6 +157,46 @@ def test_calls_that_wait_name_record_and_leave_the_capture_usable(foreign, to_de
             solver.record(b, out=x)
         foreign.replay()
     assert_solves(A, B, x)
+
+
+def test_record_sets_off_no_finaliser_of_earlier_garbage(foreign, to_device):
+    """One that frees GPU memory or unloads a kernel could end the capture."""
+    b, x, values = map(to_device, (B, np.zeros(4), 2 * A.data))
+    usual = gc.get_threshold()
+    with Solver(A, method="cg", M="jacobi", device="cuda") as solver:
+        solver.solve(b, out=x)
+        gc.collect()
+        garbage = Mock()
+        garbage.itself, finaliser = garbage, weakref.finalize(garbage, int)
+        del garbage
+        with foreign.capturing() as stream:
+            try:
+                gc.set_threshold(gc.get_count()[0] + 700)
+                recorded = solver.record(b, out=x, values=values, stream=stream)
+                later = [set() for _ in range(10)]  # any new object may start a collection that is overdue
+            finally:
+                gc.set_threshold(*usual)
+        assert later and finaliser.alive and gc.isenabled()
+        foreign.replay()
+        assert recorded.result().converged
+
+
+def test_numba_frees_nothing_when_record_drops_what_a_deleted_graph_held(foreign, to_device, monkeypatch):
+    b, x, events = to_device(B), to_device(np.zeros(4)), []
+
+    @contextmanager
+    def defer_cleanup():
+        events.append("defers")
+        yield
+        events.append("frees")
+
+    with Solver(A, method="cg", device="cuda") as solver, monkeypatch.context() as patch:
+        patch.setitem(foreign_capture._leased, Mock(end_if_due=lambda: events.append("drops")), None)
+        patch.setattr(cuda, "is_available", lambda: True)
+        patch.setattr(cuda, "defer_cleanup", defer_cleanup)
+        with foreign.capturing() as stream:
+            solver.record(b, out=x, stream=stream)
+    assert events == ["defers", "drops", "frees"]
 
 
 def test_record_needs_a_capture_and_a_gpu(foreign, to_device):
