@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from itersolve.gpu.foreign_capture import relaxed_capture_mode
 from itersolve.gpu.memory import MappedWords
 from itersolve.gpu.stream import Stream
 from itersolve.support.dtypes import BYTE, HostArray
@@ -30,7 +31,12 @@ def upload(stream: Stream, address: int, array: HostArray) -> None:
     def take_pieces() -> None:
         device = stream.device
         try:
-            with device.context, MappedWords(device, PIECE_BYTES // 8) as pinned, Stream(device) as own:
+            with (
+                device.context,
+                relaxed_capture_mode(),  # it is each thread's own, and the caller may be `record`
+                MappedWords(device, PIECE_BYTES // 8) as pinned,
+                Stream(device) as own,
+            ):
                 for start in starts:
                     piece = source[start : start + PIECE_BYTES]
                     pinned.words.view(BYTE)[: piece.size] = piece

@@ -34,7 +34,10 @@ _NO_COLLECTION = _NoCollection()
 
 @contextmanager
 def frees_deferred(context: Context) -> Iterator[None]:
-    """Finalisers, Numba's frees and the library's own all wait for a later chance. The context must be current."""
+    """Finalisers, Numba's frees and the library's own all wait for a later chance.
+
+    The context must be current. Put Ctrl-C off meanwhile, or it may leave the collector off.
+    """
     with ExitStack() as deferring:
         deferring.enter_context(_NO_COLLECTION)
         deferring.callback(context.running_loops.discard, deferring)
@@ -43,10 +46,3 @@ def frees_deferred(context: Context) -> Iterator[None]:
         if all(hasattr(numba_cuda, name) for name in ("is_available", "defer_cleanup")) and numba_cuda.is_available():
             deferring.enter_context(numba_cuda.defer_cleanup())
         yield
-
-
-def skip_overdue_collection() -> None:
-    """It would start as soon as the collector is on again. So it is run now, with all that it could free held."""
-    young = gc.get_objects(0)
-    gc.collect(0)
-    del young

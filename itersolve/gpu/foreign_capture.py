@@ -4,13 +4,14 @@ The driver is called directly, because `cuda.core` takes part only in captures t
 """
 
 import ctypes
+import gc
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from itersolve.gpu import driver
-from itersolve.gpu.deferred_frees import frees_deferred, skip_overdue_collection
+from itersolve.gpu.deferred_frees import frees_deferred
 from itersolve.gpu.device import Device, package_generation
 from itersolve.gpu.driver import call
 from itersolve.gpu.graphs import After, Builder
@@ -53,17 +54,28 @@ def capturing_stream(device: Device, given: int | None, array: object = None) ->
 
 
 @contextmanager
-def beside_a_capture(device: Device) -> Iterator[None]:
+def relaxed_capture_mode() -> Iterator[None]:
     """Lets this thread allocate, load kernels and wait for its own streams. PyTorch's capture would end at any."""
-    context, exchange = device.context, "cuThreadExchangeStreamCaptureMode"
-    with context:
-        before = call(_ADDING, exchange, driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        try:
-            with frees_deferred(context), ExitStack() as afterwards:
-                afterwards.callback(skip_overdue_collection)  # the capture goes on
+    exchange = "cuThreadExchangeStreamCaptureMode"
+    before = call(_ADDING, exchange, driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        call(_ADDING, exchange, before)
+
+
+@contextmanager
+def beside_a_capture(device: Device) -> Iterator[None]:
+    """For a set-up that must leave a caller's capture valid."""
+    with uninterrupted(unless_repeated=True), device.context, relaxed_capture_mode():
+        collects = gc.isenabled() and gc.get_threshold()[0] > 0
+        with frees_deferred(device.context):
+            try:
                 yield
-        finally:
-            call(_ADDING, exchange, before)
+            finally:
+                # An overdue collection would start right after this block, in the caller's strict mode.
+                if collects and gc.get_count()[0] > gc.get_threshold()[0]:
+                    gc.collect(0)
 
 
 @uninterrupted()

@@ -213,7 +213,7 @@ class Solver:
             with beside_a_capture(gpu):
                 end_due_leases()
                 recording = Recording(self._embedding.solve_for(Operands(*given), None), given, stream, handle)
-            self._embedding.leases.append(recording._lease)
+                self._embedding.leases.append(recording._lease)
             note_write(out)
             return recording
 

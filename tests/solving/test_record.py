@@ -1,8 +1,10 @@
 """A solve that is added to a capture which another library has under way."""
 
 import gc
+import threading
 import weakref
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -15,10 +17,11 @@ from numba import cuda
 
 import itersolve
 from itersolve import ConvergenceWarning, Solver, Status, gallery
-from itersolve.gpu import driver, foreign_capture
+from itersolve.gpu import bulk_upload, driver, foreign_capture
 from itersolve.gpu.device import get_device
 from itersolve.gpu.graphs import DriverGraph, Executable
 from itersolve.gpu.stream import LEGACY_STREAM, Stream
+from tests.interrupts import interrupt, places_in
 from tests.judge import line, random_vector
 from tests.loops.test_solves import assert_solves, each_kind, one_solve
 
@@ -36,6 +39,7 @@ class Foreign:
 
     @contextmanager
     def capturing(self):
+        gc.collect(1)  # the tests collect seldom, so what is young may be all that JAX or CuPy left in earlier ones
         with self.gpu.context:
             strict = driver.api().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
             driver.call("testing", "cuStreamBeginCapture", self._stream.handle, strict)
@@ -159,26 +163,58 @@ def test_calls_that_wait_name_record_and_leave_the_capture_usable(foreign, to_de
     assert_solves(A, B, x)
 
 
-def test_record_sets_off_no_finaliser_of_earlier_garbage(foreign, to_device):
+def test_record_sets_off_no_finaliser_of_older_garbage(foreign, to_device):
     """One that frees GPU memory or unloads a kernel could end the capture."""
     b, x, values = map(to_device, (B, np.zeros(4), 2 * A.data))
     usual = gc.get_threshold()
     with Solver(A, method="cg", M="jacobi", device="cuda") as solver:
         solver.solve(b, out=x)
-        gc.collect()
-        garbage = Mock()
-        garbage.itself, finaliser = garbage, weakref.finalize(garbage, int)
-        del garbage
         with foreign.capturing() as stream:
+            garbage = Mock()
+            garbage.itself, finaliser = garbage, weakref.finalize(garbage, int)
+            gc.collect(0)
+            del garbage
             try:
-                gc.set_threshold(gc.get_count()[0] + 700)
+                gc.set_threshold(400, 1)
                 recorded = solver.record(b, out=x, values=values, stream=stream)
-                later = [set() for _ in range(10)]  # any new object may start a collection that is overdue
+                assert finaliser.alive and gc.isenabled()
+                assert gc.get_count()[0] < 400
             finally:
                 gc.set_threshold(*usual)
-        assert later and finaliser.alive and gc.isenabled()
         foreign.replay()
         assert recorded.result().converged
+
+
+def test_ctrl_c_in_record_leaves_the_collector_on(simulated):
+    b, x, library = simulated.to_device(B), simulated.to_device(np.zeros(4)), Foreign()
+    with Solver(A, method="cg", unroll=1, device="cuda") as solver, library._stream:
+        with library.capturing() as stream:
+            record = partial(solver.record, b, out=x, stream=stream)
+            places = places_in(record, ("gpu/deferred_frees",))
+            assert places
+            for place in places:
+                assert interrupt(record, place) is not None and gc.isenabled(), place
+        library.delete_graph()
+
+
+def test_the_threads_that_upload_a_large_x0_leave_the_capture_valid(foreign, to_device, monkeypatch):
+    b, x = to_device(B), to_device(np.zeros(4))
+
+    class First(threading.Thread):
+        """Takes all the pieces before the caller can."""
+
+        def start(self):
+            super().start()
+            self.join()
+
+    with Solver(A, method="cg", x0=np.ones(4), device="cuda") as solver:
+        monkeypatch.setattr(bulk_upload, "PIECE_BYTES", 8)
+        monkeypatch.setattr(bulk_upload, "threading", SimpleNamespace(Thread=First))
+        monkeypatch.setattr(bulk_upload, "threads_asked_for", lambda: 2)
+        with foreign.capturing() as stream:
+            solver.record(b, out=x, stream=stream)
+        foreign.replay()
+    assert_solves(A, B, x)
 
 
 def test_numba_frees_nothing_when_record_drops_what_a_deleted_graph_held(foreign, to_device, monkeypatch):
@@ -252,6 +288,7 @@ def test_in_other_libraries_captures(capturing, M):
     values *= 2  # these load the library's kernels
     total += x
     with Solver(A, method="cg", M=M, device="cuda") as solver:
+        gc.collect()
         with capturing(replays) as stream:
             values *= 2
             for call in (
