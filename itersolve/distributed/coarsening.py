@@ -7,6 +7,7 @@ the true Galerkin product. The kernels are the serial ones, on rows that are pad
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from itersolve.backends.primitives import Indices, signed
 from itersolve.backends.queue import Queue
 from itersolve.distributed.arrays import joined, part_of, picked
 from itersolve.distributed.numbering import Numbering, Partition
+from itersolve.distributed.parted import PartedRows
 from itersolve.distributed.rows import Loan, LocalRows, own_rows_of
+from itersolve.gpu.memory import Array
 from itersolve.preconditioners.amg import hubs, prolongator, smoother, strength
 from itersolve.preconditioners.amg.aggregation import NO_LABEL, Aggregates, aggregate
 from itersolve.preconditioners.amg.hierarchy import (
@@ -36,40 +39,71 @@ from itersolve.support.dtypes import INDEX, INT, DType, single
 
 @dataclass(frozen=True, eq=False)
 class Transfer:
-    """All of one step down that a refresh keeps."""
+    """All of one step down that a refresh keeps. The cycle shares P and R.
 
-    P: LocalRows
-    R: LocalRows
-    P_for_A: BlockMatrix  # with a row for each of A's ghosts too
-    pattern_of_AP: Pattern
-    AP_for_R: Loan
+    Its methods drop each large array as soon as they can, or they would set a rank's peak memory.
+    """
+
+    P: PartedRows
+    R: PartedRows
+    AP: Loan  # with a row for each of R's ghosts too
     coarse_pattern: Pattern
 
     @classmethod
     def of(cls, A: LocalRows, P: LocalRows, left: LocalRows, budget: int, longest_row: int | None) -> Transfer | None:
         """None if a product would fill in on any rank. The restriction is the adjoint of `left`."""
-        gathered, loan = A.rows.ranks.gathered, Loan.of(P, A.columns)
-        limits = Limits(MOST_TERMS * budget, MOST_ENTRIES_OF_AP * budget)
-        AP = product_pattern(A.blocks.pattern, loan.pattern, limits, longest_row)
-        if not all(gathered(AP is not None)) or AP is None:
+        gathered, for_A = A.rows.ranks.gathered, Loan.of(P, A.columns)
+        limits, columns = Limits(MOST_TERMS * budget, MOST_ENTRIES_OF_AP * budget), for_A.columns
+        own_rows = product_pattern(A.blocks.pattern, for_A.pattern, limits, longest_row)
+        del for_A
+        if not all(gathered(own_rows is not None)) or own_rows is None:
             return None
-        R, without_values = left.adjoint(), BlockMatrix(AP, A.blocks.queue.empty(0, A.blocks.values.dtype))
-        for_R = Loan.of(LocalRows(without_values, A.rows, loan.columns), R.columns)
-        coarse = product_pattern(R.blocks.pattern, for_R.pattern, Limits(MOST_TERMS * budget, MOST_ENTRIES * budget))
+        R, no_values = left.adjoint(), A.blocks.queue.empty(0, A.blocks.values.dtype)
+        AP = Loan.of(LocalRows(BlockMatrix(own_rows, no_values), A.rows, columns), R.columns)
+        del own_rows
+        coarse = product_pattern(R.blocks.pattern, AP.pattern, Limits(MOST_TERMS * budget, MOST_ENTRIES * budget))
         if not all(gathered(coarse is not None)) or coarse is None:
             return None
-        return cls(P, R, loan.with_borrowed(P.blocks), AP, for_R, coarse)
+        return cls(PartedRows.of(P), PartedRows.of(R), AP, coarse)
 
-    def coarse_matrix(self, A: LocalRows) -> LocalRows:
-        AP = self.AP_for_R.with_borrowed(product(A.blocks, self.P_for_A, self.pattern_of_AP))
-        return LocalRows(product(self.R.blocks, AP, self.coarse_pattern), self.R.rows, self.AP_for_R.columns)
+    def _times_prolongator(self, A: LocalRows) -> BlockMatrix:
+        """A P, with all the rows that R needs. The product leaves room for those of other ranks."""
+        P = self.P.joined(self.AP.columns)
+        for_A = Loan.of(P, A.columns).with_borrowed(P.blocks)
+        del P
+        AP = product(A.padded(self.R.columns), for_A, self.AP.pattern)
+        self.AP.fill_in_borrowed(AP)
+        return AP
+
+    def coarse_level(self, A: LocalRows, scales: Array) -> tuple[LocalRows, Array]:
+        """R A P and its rows' scales, from those of A."""
+        AP, R = self._times_prolongator(A), self.R.joined().blocks
+        coarse = LocalRows(product(R, AP, self.coarse_pattern), self.R.rows, self.AP.columns)
+        del AP
+        return coarse, smoother.restricted_scales(R, self.R.columns.with_ghosts(R.queue, scales, R.width))
+
+
+class _Prolongators(NamedTuple):
+    P: LocalRows
+    left: LocalRows  # the adjoint of the restriction
+    coarse_modes: Modes | None
 
 
 def next_transfer(
     A: LocalRows, adjoint: LocalRows | None, modes: Modes | None, budget: int, of_a_hub: hubs.Degree
 ) -> tuple[Transfer | None, Modes | None]:
     """None if it does not pay. A Hermitian matrix has no `adjoint`, and no modes stand for the constants."""
-    queue, height, of_a_giant = A.blocks.queue, A.blocks.height, hubs.OF_A_GIANT if modes is None else of_a_hub
+    of_a_giant = hubs.OF_A_GIANT if modes is None else of_a_hub
+    if (found := _prolongators(A, adjoint, modes, of_a_hub, of_a_giant)) is None:
+        return None, None
+    return Transfer.of(A, found.P, found.left, budget, of_a_giant.in_pattern(A.blocks.pattern)), found.coarse_modes
+
+
+def _prolongators(
+    A: LocalRows, adjoint: LocalRows | None, modes: Modes | None, of_a_hub: hubs.Degree, of_a_giant: hubs.Degree
+) -> _Prolongators | None:
+    """None if the aggregates are too many, or there are none."""
+    queue, height = A.blocks.queue, A.blocks.height
     both = [A] if adjoint is None else [A, adjoint]
     nodes = A.columns if adjoint is None else Numbering.with_ghosts_among(A.rows, *(m.columns.ghosts for m in both))
     squares = [matrix.renumbered(nodes).squared_off() for matrix in both]
@@ -78,7 +112,7 @@ def next_transfer(
     own_aggregates = aggregate(couplings, links)  # a ghost's row is empty, so it joins none
     coarse = Partition.of_shares(A.rows.ranks, own_aggregates.number)
     if not 0 < coarse.total * (1 if modes is None else modes.number) <= MOST_ROWS_KEPT * A.rows.total * height:
-        return None, None
+        return None
     aggregates, columns = _with_ghosts(queue, own_aggregates, nodes, coarse)
     damping = HERMITIAN_DAMPING if adjoint is None else OTHER_DAMPING
     if modes is None:
@@ -100,8 +134,7 @@ def next_transfer(
         ]
         modes = Modes(coarse_modes, count)
     prolongators = [LocalRows(own_rows_of(matrix, nodes), A.rows, columns) for matrix in smoothed]
-    del squares, couplings, links, smoothed
-    return Transfer.of(A, prolongators[0], prolongators[-1], budget, of_a_giant.in_pattern(A.blocks.pattern)), modes
+    return _Prolongators(prolongators[0], prolongators[-1], modes)
 
 
 def identity(queue: Queue, rows: Numbering, height: int, dtype: DType) -> BlockMatrix:

@@ -107,10 +107,8 @@ class Hierarchy:
                 replicated.descend(serial_transfer)
 
     def descend(self, transfer: Transfer) -> None:
-        A, R = transfer.coarse_matrix(self.matrices[-1]), transfer.R
-        queue, height = A.blocks.queue, A.blocks.height
-        finer = R.columns.with_ghosts(queue, self.weights[-1].scales, R.blocks.width)
-        scales = A.columns.padded(queue, smoother.restricted_scales(R.blocks, finer), height)
+        A, own_scales = transfer.coarse_level(self.matrices[-1], self.weights[-1].scales)
+        scales = A.columns.padded(A.blocks.queue, own_scales, A.blocks.height)
         self.weights.append(_of_own_rows(smoother.weights_from(A.squared_off(), scales, self.noise, self.report), A))
         self.matrices.append(A)
         self.transfers.append(transfer)

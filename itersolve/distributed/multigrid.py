@@ -16,6 +16,7 @@ from itersolve.distributed.coarsening import identity
 from itersolve.distributed.hierarchy import Hierarchy, Structure
 from itersolve.distributed.numbering import Numbering, Partition
 from itersolve.distributed.operator import DistributedOperator
+from itersolve.distributed.parted import PartedRows
 from itersolve.distributed.rows import LocalRows
 from itersolve.distributed.stored import with_halo
 from itersolve.gpu.arrays import Vector
@@ -164,14 +165,14 @@ def _v_cycle(
                 assert rest is not None and levels.replication is not None
                 (solver, whole), everything, last = rest, levels.replication.everything, matrices[-1]
                 ones = identity(queue, everything, last.blocks.height, real_part(stored))
-                gather = with_halo(LocalRows(ones, last.rows, everything), "gather", whole, below)
-                P = as_rows(transfer.P.renumbered(everything).blocks, "P", space, whole)
+                gather = with_halo(PartedRows.of(LocalRows(ones, last.rows, everything)), "gather", whole, below)
+                P = as_rows(transfer.P.joined(everything).blocks, "P", space, whole)
                 correction = cycle.Correction(P, R, _Replicated(gather, solver), None)
         is_the_solvers = k == 0 and matrices[0].blocks.height == 1
         matrix = (
             A.stored_in(precision, dtype)
             if is_the_solvers
-            else with_halo(matrices[k].astype(stored), "A", space, space)
+            else with_halo(PartedRows.of(matrices[k].astype(stored)), "A", space, space)
         )
         weights = Constant(converted(queue, levels.weights[k].values, stored), space)
         return cycle.Level(matrix, weights, cycle.STEPS[A.hermitian][k > 0], correction, None)

@@ -13,6 +13,7 @@ import numpy as np
 from itersolve.compiler.halo import DistributedSpace
 from itersolve.compiler.matrix import Matrix
 from itersolve.distributed.arrays import picked
+from itersolve.distributed.parted import PartedRows
 from itersolve.distributed.rows import LocalRows
 from itersolve.distributed.stored import WithHalo
 from itersolve.gpu.arrays import Vector
@@ -35,8 +36,8 @@ class DistributedOperator(MatrixOperator):
     """Its `matrix` is the square block on this rank's diagonal. Its `rows` are those of all ranks."""
 
     def __init__(self, local: LocalRows, hermitian: bool | None, space: DistributedSpace) -> None:
-        own, self._ghosts = local.split.parts_of(local.blocks)
-        super().__init__(SparseMatrix(local.split.surveyed, own.values), hermitian, "A", space)
+        self._parted = PartedRows.of(local)
+        super().__init__(SparseMatrix(local.split.surveyed, self._parted.own.values), hermitian, "A", space)
         self.local, self.ranks = local, space.ranks
         self._classified: dict[bool, tuple[HostArray, HostArray]] = {}
 
@@ -81,7 +82,7 @@ class DistributedOperator(MatrixOperator):
     def _mirrors_match(self) -> bool:
         """Each entry in a ghost's column goes to that one's owner, who compares it with its mirror image."""
         (rows, ghosts), columns, partition = self.local.split.ghost_entries, self.local.columns, self.local.rows
-        values, sizes = self.queue.read(self._ghosts.values), self._row_sizes.values
+        values, sizes = self.queue.read(self._parted.ghosts.values), self._row_sizes.values
         owners = partition.owners(columns.ghosts[ghosts])
         order, routes = np.argsort(owners, kind="stable"), partition.routes_to(owners)
         their_rows, their_columns, their_values, their_sizes = (
@@ -100,9 +101,9 @@ class DistributedOperator(MatrixOperator):
 
     @cached_property
     def _row_sizes(self) -> RowSizes:
-        sizes, pattern = RowSizes.of(self.matrix), self._ghosts.pattern
-        layout = *pattern.indices, pattern.shape[0], pattern.entries, 1
-        self.queue.run(raise_to_largest_entries, pattern.entries, *layout, self._ghosts.values, sizes.values.view(INT))
+        sizes, ghosts = RowSizes.of(self.matrix), self._parted.ghosts
+        layout = *ghosts.pattern.indices, ghosts.nodes, ghosts.pattern.entries, 1
+        self.queue.run(raise_to_largest_entries, ghosts.pattern.entries, *layout, ghosts.values, sizes.values.view(INT))
         return sizes
 
     def size_of_terms(self, x: Vector, unit: float) -> float:
@@ -115,14 +116,11 @@ class DistributedOperator(MatrixOperator):
         """Never with long rows cut: that takes more stages, and every rank's plan must have the same."""
         matrix = self.matrix.astype(in_precision_of(self.dtype, dtype))
         kind: type[StoredMatrix] = DiagonalMatrix if DiagonalMatrix.suits(matrix) else CsrMatrix
-        return self._with_halo(kind.of(matrix, self.name, self.space, self.space))
+        return WithHalo.of(kind.of(matrix, self.name, self.space, self.space), self._parted)
 
     def stored_in(self, precision: DType, dtype: DType) -> Matrix:
         """A copy of what is stored for a solve of that type, perhaps with fewer digits."""
         stored = self.stored(dtype)
         assert isinstance(stored, WithHalo) and isinstance(stored.own, StoredMatrix)
         narrow = in_precision_of(self.dtype, precision)
-        return stored if narrow == stored.dtype else self._with_halo(stored.own.rounded(narrow))
-
-    def _with_halo(self, own: Matrix) -> Matrix:
-        return WithHalo.of(own, self._ghosts.astype(own.dtype), self.local)
+        return stored if narrow == stored.dtype else WithHalo.of(stored.own.rounded(narrow), self._parted)

@@ -8,7 +8,7 @@ import numpy as np
 
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Indices, signed
-from itersolve.distributed.arrays import copy_and_add, joined, part_of, picked, ranges
+from itersolve.distributed.arrays import copy_and_add, copy_into, joined, part_of, picked, ranges
 from itersolve.distributed.numbering import Numbering, Partition, spread
 from itersolve.distributed.split import Split
 from itersolve.gpu.memory import Array
@@ -62,16 +62,17 @@ class LocalRows:
         whole = self.renumbered(entries).blocks
         return LocalRows(in_blocks(SparseMatrix(whole.pattern, whole.values), size), nodes.partition, nodes)
 
+    def padded(self, rows: Numbering) -> BlockMatrix:
+        """With an empty row for each ghost of that numbering."""
+        old = self.blocks.pattern
+        lower, higher = np.zeros(rows.before, INDEX), np.full(len(rows.ghosts) - rows.before, old.entries, INDEX)
+        starts = joined(old.queue, [lower, old.starts, higher], INDEX)
+        pattern = Pattern.made(old.queue, (rows.size, self.columns.size), starts, old.columns, old.longest_row)
+        return replace(self.blocks, pattern=pattern)
+
     def squared_off(self) -> BlockMatrix:
-        """Of a square matrix: with an empty row for each ghost, so that a serial kernel finds its diagonal."""
-        old, columns = self.blocks.pattern, self.columns
-
-        def make() -> Pattern:
-            lower, higher = np.zeros(columns.before, INDEX), np.full(len(columns.ghosts) - columns.before, old.entries)
-            starts = joined(old.queue, [lower, old.starts, higher.astype(INDEX)], INDEX)
-            return Pattern.made(old.queue, (columns.size, columns.size), starts, old.columns, old.longest_row)
-
-        return replace(self.blocks, pattern=old.derived((Pattern, columns), make))
+        """Of a square matrix, so that a serial kernel finds its diagonal."""
+        return self.padded(self.columns)
 
     def adjoint(self) -> LocalRows:
         """Each rank borrows every row that has an entry in its columns."""
@@ -80,6 +81,7 @@ class LocalRows:
         borrowed = Numbering(self.rows, self.rows.ranks.trade(lent + self.rows.first, self.rows.routes_to(to)))
         loan = Loan.of(self, borrowed)
         own_columns, _ = Split.of(loan.pattern, loan.columns).parts_of(loan.with_borrowed(self.blocks))
+        del loan  # to make room for the sort
         return LocalRows(own_columns.adjoint(), self.columns.partition, borrowed)
 
 
@@ -89,7 +91,7 @@ class Loan:
 
     pattern: Pattern
     columns: Numbering
-    lent: tuple[HostArray, HostArray]  # the first entry and the length of each row that it sends
+    lent: tuple[HostArray, HostArray]  # the first entry and the length of each row that it sends, among its own
     routes: Routes  # they count entries
     entries_before: int  # its own
 
@@ -116,14 +118,22 @@ class Loan:
         return cls(pattern, columns, (firsts, ends - firsts), routes, lower)
 
     def with_borrowed(self, own: BlockMatrix) -> BlockMatrix:
-        size, queue = own.height * own.width, own.queue
-        lent = picked(queue, own.values, ranges(*(size * each for each in self.lent)))
-        borrowed, lower = (
-            self.columns.partition.ranks.trade(lent, self.routes.widened(size)),
-            self.entries_before * size,
-        )
-        values = joined(queue, [borrowed[:lower], own.values, borrowed[lower:]], own.values.dtype)
+        lower, higher = self._borrowed(own, 0)
+        values = joined(own.queue, [lower, own.values, higher], own.values.dtype)
         return replace(own, pattern=self.pattern, values=values)
+
+    def fill_in_borrowed(self, matrix: BlockMatrix) -> None:
+        """It is on this pattern, and has the values of its own rows."""
+        lower, higher = self._borrowed(matrix, self.entries_before)
+        for at, borrowed in ((0, lower), (matrix.values.size - higher.size, higher)):
+            copy_into(matrix.queue, matrix.values, at, borrowed, 0, borrowed.size)
+
+    def _borrowed(self, matrix: BlockMatrix, own_from: int) -> tuple[HostArray, HostArray]:
+        """The values from lower ranks, and from higher ones. Its own are in `matrix`, from that entry on."""
+        size, (firsts, lengths) = matrix.height * matrix.width, self.lent
+        lent = picked(matrix.queue, matrix.values, ranges(size * (own_from + firsts), size * lengths))
+        borrowed = self.columns.partition.ranks.trade(lent, self.routes.widened(size))
+        return borrowed[: size * self.entries_before], borrowed[size * self.entries_before :]
 
 
 def own_rows_of(matrix: BlockMatrix, rows: Numbering) -> BlockMatrix:

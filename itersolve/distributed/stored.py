@@ -9,8 +9,7 @@ from itersolve.compiler.bindings import Size, Space
 from itersolve.compiler.halo import Halo
 from itersolve.compiler.matrix import Matrix, RowWriter, Tiles
 from itersolve.distributed.numbering import spread
-from itersolve.distributed.rows import LocalRows
-from itersolve.sparse.block_matrix import BlockMatrix
+from itersolve.distributed.parted import PartedRows
 from itersolve.sparse.formats.blocks import as_rows
 from itersolve.support.dtypes import INDEX, HostArray
 
@@ -21,9 +20,9 @@ class WithHalo(Matrix):
     ghosts: Halo
 
     @classmethod
-    def of(cls, own: Matrix, ghosts: BlockMatrix, matrix: LocalRows) -> WithHalo:
-        """From the two parts of a rank's rows."""
-        wanted, routes = matrix.columns.exchange
+    def of(cls, own: Matrix, matrix: PartedRows) -> WithHalo:
+        """`own` is the matrix's own part, in any format and precision."""
+        (wanted, routes), ghosts = matrix.columns.exchange, matrix.ghosts.astype(own.dtype)
         stored = as_rows(ghosts, f"{own.name}_halo", own.rows, Space(len(matrix.columns.ghosts) * ghosts.width))
         first, end = (Size(node * ghosts.height) for node in matrix.split.interior)
         sent = ghosts.queue.take(spread(wanted, ghosts.width), INDEX)
@@ -62,7 +61,6 @@ class WithHalo(Matrix):
         raise TypeError(f"{self.name} is distributed, so it multiplies only the vectors of a solve")
 
 
-def with_halo(matrix: LocalRows, name: str, rows: Space, columns: Space) -> WithHalo:
+def with_halo(matrix: PartedRows, name: str, rows: Space, columns: Space) -> WithHalo:
     """In the one format that all levels of multigrid share."""
-    own, ghosts = matrix.split.parts_of(matrix.blocks)
-    return WithHalo.of(as_rows(own, name, rows, columns), ghosts, matrix)
+    return WithHalo.of(as_rows(matrix.own, name, rows, columns), matrix)

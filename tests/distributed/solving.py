@@ -249,7 +249,7 @@ def memory_in_proportion(**where):
     whole = gallery.poisson2d(700)
     _, _, one, two, three, every = map(peak_of_all, (1, SIZE, 1, 2, 3, SIZE))  # the first two load the kernels
     assert max(three, every) < 1.1 * two
-    assert two < 1.8 * one  # a rank without ghosts needs no second copy of its rows, parted from theirs
+    assert two < 1.35 * one  # only a rank with ghosts needs a second copy of its rows, parted from theirs
 
 
 def cubins(**where):
