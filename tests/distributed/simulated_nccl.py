@@ -4,6 +4,7 @@ import ctypes
 import time
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -15,6 +16,9 @@ from tests.simulated_driver import OK, SimulatedDriver
 
 class ForkingDriver(SimulatedDriver):
     """A stream that waits for an event of a capture joins it. The branches are then recorded one after another."""
+
+    def is_capturing(self, stream):
+        return int(stream) in self._capturing
 
     def cuEventRecord(self, event, stream):
         self.objects[event].capture = self._capturing.get(int(stream))
@@ -42,9 +46,11 @@ class Library:
     """Both CuPy's module and its communicator."""
 
     NCCL_UINT8, NCCL_FLOAT64, NCCL_SUM = np.uint8, np.float64, MPI.SUM
+    waiting_at_each_call: ClassVar = []  # how many earlier ones had not run yet. Captured ones don't count
 
     def __init__(self, fake):
         self._fake, self._comm, self._group = fake, MPI.COMM_WORLD.Dup(), []
+        self._waiting = set()
         self.get_unique_id, self.NcclCommunicator, self.groupStart = bytes, lambda *given: self, self._group.clear
 
     def send(self, address, count, dtype, rank, stream):
@@ -55,12 +61,16 @@ class Library:
 
     def groupEnd(self):
         if calls := list(self._group):
-            self._fake.queue(calls[0][0], lambda: MPI.Request.Waitall([call() for _, call in calls]))
+            self._queue(calls[0][0], lambda: MPI.Request.Waitall([call() for _, call in calls]))
 
     def allReduce(self, own, totals, count, dtype, operation, stream):
-        self._fake.queue(
-            stream, lambda: self._comm.Allreduce(at(own, count, dtype), at(totals, count, dtype), operation)
-        )
+        self._queue(stream, lambda: self._comm.Allreduce(at(own, count, dtype), at(totals, count, dtype), operation))
+
+    def _queue(self, stream, work):
+        if not self._fake.is_capturing(stream):
+            self.waiting_at_each_call.append(len(self._waiting))
+            self._waiting.add(work)
+        self._fake.queue(stream, lambda: (work(), self._waiting.discard(work)))
 
 
 class Card(nullcontext):

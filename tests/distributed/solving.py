@@ -1,6 +1,7 @@
 """Scenarios in which all goes well."""
 
 import tracemalloc
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -133,6 +134,27 @@ def agreeing_with_the_cpu(**where):
             whole, b, M=AMG(near_nullspace=modes, blocksize=3) if isinstance(M, AMG) else M, rtol=1e-6
         )
         assert result.iterations == pytest.approx(expected, rel=0.3, abs=2)
+
+
+def new_neighbours_after_a_closed_solver(**where):
+    """Each solver has NCCL connect another pair of ranks, while it still remembers the last one's graph."""
+    comm, own, b = WORLD.Dup(), shares(2 * SIZE), random_vector(2 * SIZE)
+    for receiver, sender in permutations(range(SIZE), 2):
+        whole = sp.lil_array(3 * np.eye(2 * SIZE))
+        whole[2 * receiver, 2 * sender] = 1
+        A = DistributedMatrix(whole.tocsr()[own], comm)
+        with itersolve.Solver(A, method=GMRES(2), rtol=1e-3, unroll=2, **where) as solver:
+            check(A, whole.tocsr(), b, solver.solve(b[own]), 1e-3)
+
+
+def connecting_by_one_call_at_a_time(**where):
+    """On simulated GPUs, which show what the scenario above can hit only by chance."""
+    from tests.distributed.simulated_nccl import Library
+
+    Library.waiting_at_each_call.clear()
+    itersolve.Solver(distributed(line(7))[0], method="cg", **where).close()
+    assert len(Library.waiting_at_each_call) > 2
+    assert not any(Library.waiting_at_each_call)
 
 
 def several_levels(**where):

@@ -131,13 +131,21 @@ class CudaEngineAcrossRanks(StagedEngine):
     def _mode_for(self, schedule: Schedule, seconds_each: float) -> Mode:
         """All ranks must launch the same trips."""
         seconds_each = max(self._ranks.gathered(seconds_each))
-        for collective in self._collectives:  # NCCL connects at a first use, which must not be in a capture
-            collective(self.stream)
-        self.stream.wait("connecting the ranks")
+        self._connect()
         mode, unroll = self._asked_for
         if mode == "plain":
             return PlainCalls(schedule, self.stream)
         return build_mode(mode, schedule, self.stream, unroll, seconds_each)
+
+    def _connect(self) -> None:
+        """NCCL connects two ranks at their first exchange, which must not be in a capture.
+
+        Each collective is waited for. While NCCL remembers a closed solver's graph, it hands a call that has just
+        connected to a callback. Once it has forgotten the graph, the next call can overtake that, and all ranks hang.
+        """
+        for collective in self._collectives:
+            collective(self.stream)
+            self.stream.wait("connecting the ranks")
 
     def _profiling(self, stopwatch: Stopwatch) -> Mode:
         return PlainCalls(self._mode.schedule, self.stream, stopwatch)
