@@ -1,7 +1,6 @@
 """Scenarios in which all goes well."""
 
 import tracemalloc
-from itertools import permutations
 
 import numpy as np
 import pytest
@@ -136,19 +135,8 @@ def agreeing_with_the_cpu(**where):
         assert result.iterations == pytest.approx(expected, rel=0.3, abs=2)
 
 
-def new_neighbours_after_a_closed_solver(**where):
-    """Each solver has NCCL connect another pair of ranks, while it still remembers the last one's graph."""
-    comm, own, b = WORLD.Dup(), shares(2 * SIZE), random_vector(2 * SIZE)
-    for receiver, sender in permutations(range(SIZE), 2):
-        whole = sp.lil_array(3 * np.eye(2 * SIZE))
-        whole[2 * receiver, 2 * sender] = 1
-        A = DistributedMatrix(whole.tocsr()[own], comm)
-        with itersolve.Solver(A, method=GMRES(2), rtol=1e-3, unroll=2, **where) as solver:
-            check(A, whole.tocsr(), b, solver.solve(b[own]), 1e-3)
-
-
 def connecting_by_one_call_at_a_time(**where):
-    """On simulated GPUs, which show what the scenario above can hit only by chance."""
+    """On simulated GPUs. With real NCCL, calls that are queued together hang only now and then."""
     from tests.distributed.simulated_nccl import Library
 
     Library.waiting_at_each_call.clear()

@@ -67,9 +67,8 @@ def test_on_simulated_gpus(mode):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks_share_a_card_through_nccl(ranks, mode):
     pytest.importorskip("cupy")
-    scenarios = ["solving.tiny", "solving.agreeing_with_the_cpu"]
-    last = "failing.ctrl_c_and_closing" if ranks == 2 else "solving.new_neighbours_after_a_closed_solver"
-    on_ranks(ranks, *scenarios, last, where=f"cuda:{mode}")
+    scenarios = ["solving.tiny", "solving.agreeing_with_the_cpu", *["failing.ctrl_c_and_closing"] * (ranks == 2)]
+    on_ranks(ranks, *scenarios, where=f"cuda:{mode}")
 
 
 def test_global_numbers_have_64_bits_and_local_ones_32():

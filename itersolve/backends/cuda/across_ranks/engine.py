@@ -140,8 +140,8 @@ class CudaEngineAcrossRanks(StagedEngine):
     def _connect(self) -> None:
         """NCCL connects two ranks at their first exchange, which must not be in a capture.
 
-        Each collective is waited for. While NCCL remembers a closed solver's graph, it hands a call that has just
-        connected to a callback. Once it has forgotten the graph, the next call can overtake that, and all ranks hang.
+        Each collective is waited for, or NCCL 2.28 may hang. The likely cause: while it remembers a closed solver's
+        graph, it hands a call that has just connected to a callback. Once it forgets, the next call can overtake that.
         """
         for collective in self._collectives:
             collective(self.stream)
