@@ -8,7 +8,7 @@ from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Indices, Values, signed
 from itersolve.distributed.numbering import Numbering, Partition
 from itersolve.distributed.rows import LocalRows
-from itersolve.distributed.split import Split, row_of_values
+from itersolve.distributed.split import Split, lower_ghosts, row_of_values
 from itersolve.sparse.block_matrix import BlockMatrix
 from itersolve.sparse.pattern import Pattern
 from itersolve.support.dtypes import INDEX
@@ -65,7 +65,8 @@ def join_columns(
         own, ghost = signed(own_starts[node]), signed(ghost_starts[node])
         starts[node] = own + ghost
         if node < nodes:
-            own_end, higher = signed(own_starts[node + 1]), first_higher(ghost_starts, ghost_columns, node, before)
+            own_end = signed(own_starts[node + 1])
+            higher = ghost + lower_ghosts(ghost_starts, ghost_columns, node, before)
             for k in range(own, own_end):
                 columns[k + higher] = signed(own_columns[k]) + new_before
             for k in range(ghost, signed(ghost_starts[node + 1])):
@@ -90,7 +91,7 @@ def join_values(
 ) -> None:
     for row in range(first, end, step):
         node = row // height if height > 1 else row
-        lower = (first_higher(ghost_starts, ghost_columns, node, before) - signed(ghost_starts[node])) * width
+        lower = lower_ghosts(ghost_starts, ghost_columns, node, before) * width
         target, length = row_of_values(starts, node, row, height, width)
         own, own_length = row_of_values(own_starts, node, row, height, width)
         ghost, _ = row_of_values(ghost_starts, node, row, height, width)
@@ -98,11 +99,3 @@ def join_values(
             values[target + lower + k] = own_values[own + k]
         for k in range(length - own_length):
             values[target + (k if k < lower else k + own_length)] = ghost_values[ghost + k]
-
-
-def first_higher(ghost_starts: Indices, ghost_columns: Indices, node: int, before: int) -> int:
-    """Where the node's entries in the columns of higher ranks begin, among those of all ghosts."""
-    k = signed(ghost_starts[node])
-    while k < signed(ghost_starts[node + 1]) and signed(ghost_columns[k]) < before:
-        k += 1
-    return k

@@ -80,10 +80,8 @@ def count_ghosts(
 ) -> None:
     """They are at the two ends of a row."""
     for node in range(first, end, step):
-        low, high = signed(starts[node]), signed(starts[node + 1])
-        length = high - low
-        while low < high and signed(columns[low]) < before:
-            low += 1
+        start, high = signed(starts[node]), signed(starts[node + 1])
+        low, length = start + lower_ghosts(starts, columns, node, before), high - start
         while low < high and signed(columns[high - 1]) >= before + own:
             high -= 1
         counts[node] = length - (high - low)
@@ -134,16 +132,22 @@ def part_values(
 ) -> None:
     for row in range(first, end, step):
         node = row // height if height > 1 else row
-        start, lower = signed(starts[node]), 0
-        while start + lower < signed(starts[node + 1]) and signed(columns[start + lower]) < before:
-            lower += 1
+        lower = lower_ghosts(starts, columns, node, before) * width
         source, length = row_of_values(starts, node, row, height, width)
         own, own_length = row_of_values(own_starts, node, row, height, width)
         ghost, _ = row_of_values(ghost_starts, node, row, height, width)
         for k in range(own_length):
-            own_values[own + k] = values[source + lower * width + k]
+            own_values[own + k] = values[source + lower + k]
         for k in range(length - own_length):
-            ghost_values[ghost + k] = values[source + (k if k < lower * width else k + own_length)]
+            ghost_values[ghost + k] = values[source + (k if k < lower else k + own_length)]
+
+
+def lower_ghosts(starts: Indices, columns: Indices, node: int, before: int) -> int:
+    """How many of a node's entries are in the columns of lower ranks. They come first, whole or parted."""
+    start, count = signed(starts[node]), 0
+    while start + count < signed(starts[node + 1]) and signed(columns[start + count]) < before:
+        count += 1
+    return count
 
 
 def row_of_values(starts: Indices, node: int, row: int, height: int, width: int) -> tuple[int, int]:
