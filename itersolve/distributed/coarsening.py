@@ -14,7 +14,7 @@ import numpy as np
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Indices, signed
 from itersolve.backends.queue import Queue
-from itersolve.distributed.arrays import joined, part_of, picked
+from itersolve.distributed.arrays import joined, picked
 from itersolve.distributed.numbering import Numbering, Partition
 from itersolve.distributed.parted import PartedRows
 from itersolve.distributed.rows import Loan, LocalRows, own_rows_of
@@ -126,7 +126,7 @@ def _prolongators(
         T, coarse_modes = orthonormalised(
             queue, nodes.padded(queue, modes.values, width), count, height, own_aggregates
         )
-        T = nodes.with_ghosts(queue, part_of(queue, T, nodes.before * width, (nodes.before + nodes.own) * width), width)
+        T = nodes.with_ghosts(queue, nodes.without_ghosts(queue, T, width), width)
         weights = (smoother.finest_weights(square, queue.report(smoother.RANGE_WORDS)) for square in squares)
         smoothed = [
             prolongator.from_modes(square, own.values, T, count, aggregates, damping)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from itersolve.distributed.arrays import part_of
 from itersolve.distributed.coarsening import Transfer, next_transfer, transfer_to_itself
 from itersolve.distributed.numbering import Numbering
 from itersolve.distributed.rows import Loan, LocalRows
@@ -52,6 +51,7 @@ class Hierarchy:
     transfers: list[Transfer] = field(default_factory=list)
     replication: Replication | None = None
     replicated: serial.Hierarchy | None = None
+    _adjoint: LocalRows | None = None
 
     @classmethod
     def of_one_level(cls, A: LocalRows, noise: float) -> Hierarchy:
@@ -70,6 +70,11 @@ class Hierarchy:
     def extremes(self) -> HostArray:
         A = self.matrices[0]
         return np.asarray(np.max(A.rows.ranks.gathered(A.blocks.queue.read(self.report).view(REAL)), axis=0))
+
+    def adjoint(self) -> LocalRows:
+        """Of the last level. It is kept only until `descend`, which needs the room."""
+        self._adjoint = self._adjoint or self.matrices[-1].adjoint()
+        return self._adjoint
 
     def coarsen(self, modes: Modes | None, is_hermitian: bool) -> None:
         ranks, finest = self.matrices[0].rows.ranks, self._entries()
@@ -107,6 +112,7 @@ class Hierarchy:
                 replicated.descend(serial_transfer)
 
     def descend(self, transfer: Transfer) -> None:
+        self._adjoint = None
         A, own_scales = transfer.coarse_level(self.matrices[-1], self.weights[-1].scales)
         scales = A.columns.padded(A.blocks.queue, own_scales, A.blocks.height)
         self.weights.append(_of_own_rows(smoother.weights_from(A.squared_off(), scales, self.noise, self.report), A))
@@ -121,7 +127,7 @@ class Hierarchy:
         self, modes: Modes | None, is_hermitian: bool, budget: int
     ) -> tuple[Transfer | None, Modes | None]:
         A = self.matrices[-1]
-        adjoint, pattern = None if is_hermitian else A.adjoint(), A.blocks.pattern
+        adjoint, pattern = None if is_hermitian else self.adjoint(), A.blocks.pattern
         found = next_transfer(A, adjoint, modes, budget, hubs.OF_A_HUB)
         if found[0] is None and any(
             A.rows.ranks.gathered(pattern.longest_row > hubs.OF_A_SMALL_HUB.in_pattern(pattern))
@@ -138,5 +144,4 @@ class Hierarchy:
 
 
 def _of_own_rows(weights: Weights, A: LocalRows) -> Weights:
-    first, end = (A.blocks.height * node for node in (A.columns.before, A.columns.before + A.columns.own))
-    return Weights(*(part_of(A.blocks.queue, array, first, end) for array in weights))
+    return Weights(*(A.columns.without_ghosts(A.blocks.queue, array, A.blocks.height) for array in weights))

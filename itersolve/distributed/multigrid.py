@@ -13,11 +13,12 @@ from itersolve.compiler.matrix import Matrix
 from itersolve.compiler.primitives import Value, named
 from itersolve.distributed.arrays import part_of
 from itersolve.distributed.coarsening import identity
-from itersolve.distributed.hierarchy import Hierarchy, Structure
+from itersolve.distributed.hierarchy import MOST_ROWS_INVERTED, Hierarchy, Structure
 from itersolve.distributed.numbering import Numbering, Partition
 from itersolve.distributed.operator import DistributedOperator
 from itersolve.distributed.parted import PartedRows
 from itersolve.distributed.rows import LocalRows
+from itersolve.distributed.scaling import balancing, rescaled
 from itersolve.distributed.stored import with_halo
 from itersolve.gpu.arrays import Vector
 from itersolve.gpu.transfer import as_host
@@ -26,8 +27,8 @@ from itersolve.preconditioners.amg import cycle
 from itersolve.preconditioners.amg.modes import Modes
 from itersolve.preconditioners.amg.options import Options, Unknowns
 from itersolve.preconditioners.amg.preconditioner import AMG
-from itersolve.preconditioners.amg.scaling import Unsuited
-from itersolve.preconditioners.amg.smoothed_aggregation import in_rounded_cycle, noise_of
+from itersolve.preconditioners.amg.scaling import Scaling, Unsuited
+from itersolve.preconditioners.amg.smoothed_aggregation import noise_of, through_cycle
 from itersolve.preconditioners.amg.smoother import WITHOUT_DIAGONAL
 from itersolve.preconditioners.preconditioner import Preconditioner, SetUpPreconditioner
 from itersolve.sparse.formats.blocks import as_rows
@@ -52,6 +53,7 @@ class _Kept(NamedTuple):
 
     columns: Numbering  # of the matrix. Another pattern has another, on every rank
     is_hermitian: bool
+    scaling: Scaling | None
     structure: Structure
 
 
@@ -59,13 +61,14 @@ class _Kept(NamedTuple):
 class DistributedCycle(SetUpPreconditioner):
     finest: cycle.Level
     precision: DType
+    scales: tuple[Constant, ...]  # of the rows and of the columns, if the hierarchy is of a rescaled matrix
     is_negated: bool
     kept: Untraced[_Kept]
     description: Untraced[str] = ""
     may_be_stale: Untraced[bool] = False
 
     def __matmul__(self, vector: Value) -> Value:
-        x = in_rounded_cycle(self.finest, vector, self.precision, vector.dtype)
+        x = through_cycle(self.finest, vector, self.precision, self.scales)
         return -x if self.is_negated else x
 
     @property
@@ -94,19 +97,19 @@ class DistributedAMG(Preconditioner):
         size, given_modes = self.unknowns.blocksize, self.unknowns.modes
         wide = widest(A.dtype if given_modes is None else np.result_type(A.dtype, given_modes.values.dtype))
         with A.queue.busy():
-            hierarchy = Hierarchy.of_one_level(A.local.in_blocks(size).astype(wide), noise_of(A))
-            if not A.has_positive_diagonal and hierarchy.extremes()[WITHOUT_DIAGONAL]:
-                raise on_all_ranks(ValueError("multigrid divides by the diagonal of A, which has a zero: leave out M"))
+            finest = A.local.in_blocks(size).astype(wide)
             if kept is None:
-                hierarchy.coarsen(self.unknowns.modes_for(A.queue, A.space.size, size, wide), A.hermitian)
+                modes = self.unknowns.modes_for(A.queue, A.space.size, size, wide)
+                levels, scaling = _coarsened(A, finest, modes)
             else:
-                hierarchy.follow(kept.structure)
-            if self.must_coarsen and min(hierarchy.sizes) == A.rows:
+                levels, scaling = _finest_level(A, rescaled(finest, kept.scaling)), kept.scaling
+                levels.follow(kept.structure)
+            if self.must_coarsen and min(levels.sizes) == A.rows:
                 raise on_all_ranks(Unsuited())
-            return self._finished(A, hierarchy, dtype, may_be_stale=kept is not None)
+            return self._finished(A, levels, scaling, dtype, may_be_stale=kept is not None)
 
     def _finished(
-        self, A: DistributedOperator, levels: Hierarchy, dtype: DType, may_be_stale: bool
+        self, A: DistributedOperator, levels: Hierarchy, scaling: Scaling | None, dtype: DType, may_be_stale: bool
     ) -> DistributedCycle:
         inverse = None if levels.replicated is None else levels.replicated.inverse(is_definite=self.sign != 0)
         precision = single(dtype) if self.may_round and cycle.suits_single_precision(levels.extremes()) else dtype
@@ -117,11 +120,11 @@ class DistributedAMG(Preconditioner):
         sizes, shared = " → ".join(f"{rows:,}" for rows in levels.sizes), len(levels.matrices) - (rest is not None)
         description = f"levels of {sizes} rows, of which {shared} shared out, in {real_part(precision)}"
         description += ", the last only smoothed" * (inverse is None)
-        finest, kept = (
-            _v_cycle(A, levels, rest, precision, dtype),
-            _Kept(A.local.columns, A.hermitian, levels.structure),
-        )
-        return DistributedCycle(finest, real_part(precision), self.sign < 0, kept, description, may_be_stale)
+        is_of_A_itself = scaling is None and levels.matrices[0].blocks.height == 1
+        finest = _v_cycle(A, levels, rest, precision, A.stored_in(precision, dtype) if is_of_A_itself else None)
+        scales = tuple(Constant(array, A.space) for array in scaling or ())
+        kept = _Kept(A.local.columns, A.hermitian, scaling, levels.structure)
+        return DistributedCycle(finest, real_part(precision), scales, self.sign < 0, kept, description, may_be_stale)
 
     def _refreshed(self, old: SetUpPreconditioner, A: LinearOperator, dtype: DType) -> SetUpPreconditioner:
         assert isinstance(old, DistributedCycle) and isinstance(A, DistributedOperator)
@@ -142,14 +145,31 @@ class DistributedAMG(Preconditioner):
         return replace(self, may_round=True)
 
 
+def _coarsened(A: DistributedOperator, finest: LocalRows, modes: Modes | None) -> tuple[Hierarchy, Scaling | None]:
+    levels, scaling = _finest_level(A, finest), None
+    if modes is None and A.rows > MOST_ROWS_INVERTED:
+        scaling = balancing(finest, None if A.hermitian else levels.adjoint())
+    if scaling is not None:
+        levels = _finest_level(A, rescaled(finest, scaling))
+    levels.coarsen(modes, A.hermitian)
+    return levels, scaling
+
+
+def _finest_level(A: DistributedOperator, finest: LocalRows) -> Hierarchy:
+    levels = Hierarchy.of_one_level(finest, noise_of(A))
+    if not A.has_positive_diagonal and levels.extremes()[WITHOUT_DIAGONAL]:
+        raise on_all_ranks(ValueError("multigrid divides by the diagonal of A, which has a zero: leave out M"))
+    return levels
+
+
 def _v_cycle(
     A: DistributedOperator,
     levels: Hierarchy,
     rest: tuple[cycle.Level | cycle.Direct, Space] | None,
     precision: DType,
-    dtype: DType,
+    finest: Matrix | None,
 ) -> cycle.Level:
-    """`rest` is the cycle over the replicated levels, and its space."""
+    """`rest` is the cycle over the replicated levels, and its space. `finest` is level 0, if A serves for it."""
     queue, matrices = A.queue, levels.matrices
     stored = in_precision_of(matrices[0].blocks.values.dtype, precision)
     spaces = [A.space, *(matrix.rows.space(matrix.blocks.height, is_coarse=True) for matrix in matrices[1:])]
@@ -168,10 +188,9 @@ def _v_cycle(
                 gather = with_halo(PartedRows.of(LocalRows(ones, last.rows, everything)), "gather", whole, below)
                 P = as_rows(transfer.P.joined(everything).blocks, "P", space, whole)
                 correction = cycle.Correction(P, R, _Replicated(gather, solver), None)
-        is_the_solvers = k == 0 and matrices[0].blocks.height == 1
         matrix = (
-            A.stored_in(precision, dtype)
-            if is_the_solvers
+            finest
+            if k == 0 and finest is not None
             else with_halo(PartedRows.of(matrices[k].astype(stored)), "A", space, space)
         )
         weights = Constant(converted(queue, levels.weights[k].values, stored), space)

@@ -9,7 +9,7 @@ import numpy as np
 
 from itersolve.backends.queue import Queue
 from itersolve.compiler.halo import DistributedCoarseSpace, DistributedSpace
-from itersolve.distributed.arrays import joined, picked
+from itersolve.distributed.arrays import joined, part_of, picked
 from itersolve.gpu.memory import Array
 from itersolve.support.dtypes import INDEX, INT, HostArray
 from itersolve.support.ranks import Ranks, Routes
@@ -105,8 +105,11 @@ class Numbering:
         ghosts = self.partition.ranks.trade(picked(queue, own, spread(wanted, width)), routes.widened(width))
         return joined(queue, [ghosts[: self.before * width], own, ghosts[self.before * width :]], own.dtype)
 
+    def without_ghosts(self, queue: Queue, array: Array, width: int) -> Array:
+        return part_of(queue, array, self.before * width, (self.before + self.own) * width)
+
     def padded(self, queue: Queue, own: Array, width: int) -> Array:
-        """As `with_ghosts`, but with zeros for them."""
+        """As `with_ghosts`, but with zeros for the ghosts."""
         lower, higher = (np.zeros(n * width, own.dtype) for n in (self.before, len(self.ghosts) - self.before))
         return joined(queue, [lower, own, higher], own.dtype)
 

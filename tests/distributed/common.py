@@ -4,6 +4,7 @@ import numpy as np
 import scipy.sparse as sp
 from mpi4py import MPI
 
+import itersolve
 from itersolve.mpi import DistributedMatrix
 from tests.judge import norm, true_residual
 
@@ -24,6 +25,10 @@ def shares(rows, uneven=False, node=1):
 def distributed(whole, uneven=False, node=1):
     own = shares(whole.shape[0], uneven, node)
     return DistributedMatrix(sp.csr_array(whole)[own]), own
+
+
+def serial_iterations(*given, **options):
+    return WORLD.bcast(itersolve.solve(*given, **options).iterations if RANK == 0 else None)
 
 
 def check(A, whole, b, result, rtol=1e-8):

@@ -17,16 +17,12 @@ from itersolve.solving import escalation, prices
 from itersolve.support.processors import allowed_cpus
 from solvers import conduction
 from solvers.cgs import CGS
-from tests.distributed.common import RANK, SIZE, WORLD, check, distributed, shares
+from tests.distributed.common import RANK, SIZE, WORLD, check, distributed, serial_iterations, shares
 from tests.judge import line, random_vector
 from tests.plans import plans_in_place_of_engines
 from tests.solving.test_ladder import free_grid
 
 FAMILIES = {"poisson3d": 30, "reservoir3d": 30, "triangles2d": 160, "elasticity3d": 14}
-
-
-def serial_iterations(*given, **options):
-    return WORLD.bcast(itersolve.solve(*given, **options).iterations if RANK == 0 else None)
 
 
 def families(**where):
@@ -104,13 +100,6 @@ def tiny(**where):
         assert "sums over the ranks" in solver.explain()
 
 
-def tiny_multigrid(**where):
-    hierarchy.MOST_ROWS_INVERTED, hierarchy.FEW_ENTRIES, hierarchy.SHARE_REPLICATED = 4, 12, 0
-    whole, b = line(16, 2.1) + sp.eye_array(16, k=1) / 9, random_vector(16)
-    A, own = distributed(whole, uneven=True)
-    check(A, whole, b, itersolve.solve(A, b[own], method="jacobi", M="amg", rtol=0.1, unroll=1, **where), 0.1)
-
-
 def agreeing_with_the_cpu(**where):
     """From data on the device, and with two distributed levels of multigrid."""
     import cupy
@@ -143,21 +132,6 @@ def connecting_by_one_call_at_a_time(**where):
     itersolve.Solver(distributed(line(7))[0], method="cg", **where).close()
     assert len(Library.waiting_at_each_call) > 2
     assert not any(Library.waiting_at_each_call)
-
-
-def several_levels(**where):
-    """With uneven shares, none on one rank, and without symmetry."""
-    hierarchy.FEW_ENTRIES, hierarchy.SHARE_REPLICATED = 2000, 0
-    for whole in (gallery.poisson2d(110), gallery.convection2d(90), -gallery.poisson2d(40)):
-        (A, own), b = distributed(whole, uneven=True), random_vector(whole.shape[0])
-        with itersolve.Solver(A, M="amg", **where) as solver:
-            check(A, whole, b, result := solver.solve(b[own]))
-            assert "1 shared out" not in solver.explain() or whole.shape[0] < 2000
-        assert result.iterations <= 1.3 * serial_iterations(whole, b, M="amg", device="cpu") + 1
-    whole, modes = gallery.elasticity3d(9), gallery.elasticity3d_modes(9)
-    (A, own), b = distributed(whole, uneven=True, node=3), random_vector(whole.shape[0])
-    check(A, whole, b, result := itersolve.solve(A, b[own], M=AMG(near_nullspace=modes[own], blocksize=3), **where))
-    assert result.iterations < 30
 
 
 def updates(**where):

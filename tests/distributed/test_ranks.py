@@ -1,4 +1,4 @@
-"""Distributed solves on real MPI ranks. The scenarios are in `solving.py` and `failing.py`."""
+"""Distributed solves on real MPI ranks. The scenarios are in `solving.py`, `multigrid.py` and `failing.py`."""
 
 from types import SimpleNamespace
 
@@ -17,9 +17,10 @@ def test_the_families_take_about_the_serial_iterations_and_repeat():
     """One after another, so that the later ones find the kernels compiled."""
     for ranks in (1, 2, 3, 8):
         on_ranks(ranks, "solving.families")
-    scenarios = "solving.several_levels", "solving.updates", "solving.null_spaces", "solving.the_automatic_choice"
+    scenarios = "multigrid.several_levels", "solving.updates", "solving.null_spaces", "solving.the_automatic_choice"
     for ranks in (1, 3):
         on_ranks(ranks, *scenarios)
+    on_ranks(3, "multigrid.each_kind_of_matrix", "multigrid.rescaling", "multigrid.rows_that_no_scales_balance")
     on_ranks(2, "failing.no_memory_at_any_allocation")
     on_ranks(8, "solving.memory_in_proportion")
     on_ranks(4, "solving.the_example")
@@ -58,7 +59,7 @@ def test_ctrl_c_on_one_rank_and_a_cold_cache_that_all_share(tmp_path):
 @pytest.mark.parametrize("mode", slow_but_for(["plain", "captured"], "captured"))
 def test_on_simulated_gpus(mode):
     pytest.importorskip("numba_cuda")
-    ranks, scenario = (3, "solving.tiny_multigrid") if mode == "plain" else (2, "solving.tiny")
+    ranks, scenario = (3, "multigrid.tiny") if mode == "plain" else (2, "solving.tiny")
     on_ranks(ranks, "solving.connecting_by_one_call_at_a_time", scenario, where=f"simulated:{mode}")
 
 
@@ -67,8 +68,8 @@ def test_on_simulated_gpus(mode):
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_ranks_share_a_card_through_nccl(ranks, mode):
     pytest.importorskip("cupy")
-    scenarios = ["solving.tiny", "solving.agreeing_with_the_cpu", *["failing.ctrl_c_and_closing"] * (ranks == 2)]
-    on_ranks(ranks, *scenarios, where=f"cuda:{mode}")
+    on_two = ["multigrid.rescaling", "failing.ctrl_c_and_closing"] * (ranks == 2)
+    on_ranks(ranks, "solving.tiny", "solving.agreeing_with_the_cpu", *on_two, where=f"cuda:{mode}")
 
 
 def test_global_numbers_have_64_bits_and_local_ones_32():

@@ -33,7 +33,7 @@ class Unsuited(Exception):
     """The matrix is not of the kind that the library's own set-up assumes."""
 
 
-class _Balance(NamedTuple):
+class Balance(NamedTuple):
     """Counts of rows."""
 
     deficits: int
@@ -50,26 +50,52 @@ class Scaling(NamedTuple):
         return replace(A, values=values)
 
 
-def balancing(A: BlockMatrix, adjoint: BlockMatrix | None) -> Scaling | None:
+class Weigher:
+    """Tries vectors on the rows of a square matrix. It is all of the search that differs across ranks."""
+
+    def __init__(self, A: BlockMatrix) -> None:
+        self._A, self.rows = A, A.rows
+
+    def guess(self, kind: int) -> Array:
+        A = self._A
+        vector = A.queue.empty(A.rows, A.values.dtype)
+        A.queue.run(guess_from_diagonal, A.rows, *A.parts, kind, vector, work=A.pattern.mean_row)
+        return vector
+
+    def balance(self, vector: Array | None, push: float = PUSH) -> Balance:
+        """With no vector, of the constants."""
+        A = self._A
+        counts, given = A.queue.report(2), (0, A.values) if vector is None else (1, vector)
+        A.queue.run(weigh_rows, A.rows, *A.parts, *given, bits_of(push), counts, work=A.pattern.row_work)
+        return Balance(*A.queue.read(counts).tolist())
+
+    def relaxed(self, vector: Array) -> Array:
+        A = self._A
+        relaxed = A.queue.empty(A.rows, A.values.dtype)
+        A.queue.run(relax, A.rows, *A.parts, vector, relaxed, work=A.pattern.row_work)
+        return relaxed
+
+
+def balancing(A: Weigher, adjoint: Weigher | None) -> Scaling | None:
     """None if constants will do. A Hermitian matrix needs no adjoint, and stays Hermitian."""
     right = _near_null_vector(A, is_hermitian=adjoint is None)
     left = right if adjoint is None else _near_null_vector(adjoint, is_hermitian=False)
     if left is None and right is None:
         return None
-    return Scaling(_guess(A, CONSTANT) if left is None else left, _guess(A, CONSTANT) if right is None else right)
+    return Scaling(A.guess(CONSTANT) if left is None else left, A.guess(CONSTANT) if right is None else right)
 
 
 def is_like_a_structure(matrix: SparseMatrix) -> bool:
     """Then one near null vector is not enough, and multigrid is slow unless it is told the modes."""
-    A = in_blocks(matrix, 1).astype(widest(matrix.dtype))
-    return _balance(A, _guess(A, ROOT_OF_DIAGONAL), HARD_PUSH).pushed > 2 * FEW * A.rows
+    A = Weigher(in_blocks(matrix, 1).astype(widest(matrix.dtype)))
+    return A.balance(A.guess(ROOT_OF_DIAGONAL), HARD_PUSH).pushed > 2 * FEW * A.rows
 
 
-def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
-    if not (with_constants := _balance(A, None)).deficits:
+def _near_null_vector(A: Weigher, is_hermitian: bool) -> Array | None:
+    if not (with_constants := A.balance(None)).deficits:
         return None
-    guesses = [_guess(A, ROOT_OF_DIAGONAL), _guess(A, DIAGONAL)]
-    with_root, with_diagonal = (_balance(A, guess) for guess in guesses)
+    guesses = [A.guess(ROOT_OF_DIAGONAL), A.guess(DIAGONAL)]
+    with_root, with_diagonal = map(A.balance, guesses)
     if not (with_root.deficits and with_diagonal.deficits):
         return guesses[with_root.deficits > 0]
     if with_root.pushed > FEW * A.rows:  # as in a structure's matrix. No positive vector is near null
@@ -79,29 +105,14 @@ def _near_null_vector(A: BlockMatrix, is_hermitian: bool) -> Array | None:
             raise Unsuited
         return guesses[0] if is_hermitian else None
     if 2 * with_constants.deficits < with_root.deficits:
-        vector = _guess(A, CONSTANT)
+        vector = A.guess(CONSTANT)
     else:
         vector = guesses[2 * with_diagonal.deficits < with_root.deficits]
-    spare = A.queue.empty(A.rows, A.values.dtype)
     for _ in range(SWEEPS):
-        A.queue.run(relax, A.rows, *A.parts, vector, spare, work=A.pattern.row_work)
-        vector, spare = spare, vector
-    if _balance(A, vector).deficits > max(FEW * A.rows, MOST_LEFT * with_constants.deficits):  # it is indefinite
+        vector = A.relaxed(vector)
+    if A.balance(vector).deficits > max(FEW * A.rows, MOST_LEFT * with_constants.deficits):  # it is indefinite
         raise Unsuited
     return vector
-
-
-def _guess(A: BlockMatrix, kind: int) -> Array:
-    vector = A.queue.empty(A.rows, A.values.dtype)
-    A.queue.run(guess_from_diagonal, A.rows, *A.parts, kind, vector, work=A.pattern.mean_row)
-    return vector
-
-
-def _balance(A: BlockMatrix, vector: Array | None, push: float = PUSH) -> _Balance:
-    """With no vector, of the constants."""
-    counts, given = A.queue.report(2), (0, A.values) if vector is None else (1, vector)
-    A.queue.run(weigh_rows, A.rows, *A.parts, *given, bits_of(push), counts, work=A.pattern.row_work)
-    return _Balance(*A.queue.read(counts).tolist())
 
 
 @SetUpKernel

@@ -19,7 +19,7 @@ from itersolve.preconditioners.amg.cycle import Direct, Level, suits_single_prec
 from itersolve.preconditioners.amg.hierarchy import Hierarchy, Transfer
 from itersolve.preconditioners.amg.host_cycle import LARGEST_DIRECT
 from itersolve.preconditioners.amg.options import Unknowns
-from itersolve.preconditioners.amg.scaling import Scaling, Unsuited
+from itersolve.preconditioners.amg.scaling import Scaling, Unsuited, Weigher
 from itersolve.preconditioners.amg.smoother import WITHOUT_DIAGONAL
 from itersolve.preconditioners.amg.usual_kernels import usual_kernels
 from itersolve.preconditioners.preconditioner import SetUpPreconditioner
@@ -54,9 +54,7 @@ class SmoothedAggregation(SetUpPreconditioner):
     may_be_stale: Untraced[bool] = False
 
     def __matmul__(self, vector: Value) -> Value:
-        b = self.scales[0].beside(vector).conjugate() * vector if self.scales else vector
-        x = in_rounded_cycle(self.cycle, b, self.precision, vector.dtype)
-        x = (self.scales[1].beside(x) * x).astype(x.dtype) if self.scales else x
+        x = through_cycle(self.cycle, vector, self.precision, self.scales)
         return -x if self.is_negated else x
 
     def adjoint(self, adjoints: Adjoints) -> SetUpPreconditioner:
@@ -82,7 +80,7 @@ def build(A: MatrixOperator, unknowns: Unknowns, sign: int, may_round: bool, dty
     finest, modes, scales, adjoint = _finest(A, size, wide), unknowns.modes_for(queue, A.rows, size, wide), None, None
     if modes is None:
         adjoint = None if A.hermitian else finest.adjoint()
-        scales = scaling.balancing(finest, adjoint)
+        scales = scaling.balancing(Weigher(finest), None if adjoint is None else Weigher(adjoint))
     if scales is not None:
         finest, adjoint = scales.applied_to(finest), None
     A.stored(dtype)  # it may wait for the device, which is best done before the levels are queued
@@ -160,10 +158,12 @@ def _finished(
     return SmoothedAggregation(cycle, real_part(precision), scales, sign < 0, kept, description)
 
 
-def in_rounded_cycle(cycle: Level | Direct, b: Value, precision: DType, dtype: DType) -> Value:
-    """The result has the digits of `dtype`."""
+def through_cycle(cycle: Level | Direct, vector: Value, precision: DType, scales: tuple[Constant, ...]) -> Value:
+    """Rescales and rounds the vector on its way in. The result has its digits again."""
+    b = scales[0].beside(vector).conjugate() * vector if scales else vector
     x = cycle.solve(named("rounded", b.astype(_like(b.dtype, precision))))
-    return x.astype(_like(x.dtype, dtype))
+    x = x.astype(_like(x.dtype, vector.dtype))
+    return (scales[1].beside(x) * x).astype(x.dtype) if scales else x
 
 
 def _like(dtype: DType, precision: DType) -> DType:
