@@ -16,6 +16,8 @@ from itersolve.support.dtypes import INT, DType, HostArray
 def picked(queue: Queue, array: Array, places: HostArray) -> HostArray:
     if isinstance(array, np.ndarray):
         return np.asarray(array[places])
+    if not len(places):  # reading would wait for all that is queued
+        return np.empty(0, array.dtype)
     found = queue.empty(len(places), array.dtype)
     queue.run(pick, found.size, array, queue.take(places, INT), found)
     return queue.read(found)
@@ -44,6 +46,11 @@ def joined(queue: Queue, parts: Sequence[Array], dtype: DType) -> Array:
         copy_into(queue, whole, at, part, 0, part.size)
         at += part.size
     return whole
+
+
+def distinct(numbers: HostArray) -> HostArray:
+    """In increasing order. Asked for the counts, NumPy sorts, which is about ten times as fast as its hash table."""
+    return np.unique(numbers, return_counts=True)[0]
 
 
 def ranges(firsts: HostArray, lengths: HostArray) -> HostArray:

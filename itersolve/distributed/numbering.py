@@ -9,7 +9,7 @@ import numpy as np
 
 from itersolve.backends.queue import Queue
 from itersolve.compiler.halo import DistributedCoarseSpace, DistributedSpace
-from itersolve.distributed.arrays import joined, part_of, picked
+from itersolve.distributed.arrays import distinct, joined, part_of, picked
 from itersolve.gpu.memory import Array
 from itersolve.support.dtypes import INDEX, INT, HostArray
 from itersolve.support.ranks import Ranks, Routes
@@ -61,7 +61,7 @@ class Numbering:
 
     @classmethod
     def with_ghosts_among(cls, partition: Partition, *numbers: HostArray) -> Numbering:
-        unique = np.unique(np.concatenate([np.empty(0, INT), *numbers]))
+        unique = distinct(np.concatenate([np.empty(0, INT), *numbers]))
         return cls(partition, unique[(unique < partition.first) | (unique >= partition.first + partition.own)])
 
     @classmethod

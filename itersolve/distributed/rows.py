@@ -8,7 +8,7 @@ import numpy as np
 
 from itersolve.backends.kernel import SetUpKernel
 from itersolve.backends.primitives import Indices, signed
-from itersolve.distributed.arrays import copy_and_add, copy_into, joined, part_of, picked, ranges
+from itersolve.distributed.arrays import copy_and_add, copy_into, distinct, joined, part_of, picked, ranges
 from itersolve.distributed.numbering import Numbering, Partition, spread
 from itersolve.distributed.split import Split
 from itersolve.gpu.memory import Array
@@ -54,7 +54,7 @@ class LocalRows:
 
         def numberings() -> tuple[Numbering, Numbering]:
             nodes = Numbering(
-                Partition(self.rows.ranks, self.rows.bounds // size), np.unique(self.columns.ghosts // size)
+                Partition(self.rows.ranks, self.rows.bounds // size), distinct(self.columns.ghosts // size)
             )
             return nodes, Numbering(self.rows, spread(nodes.ghosts, size))
 
@@ -77,7 +77,7 @@ class LocalRows:
     def adjoint(self) -> LocalRows:
         """Each rank borrows every row that has an entry in its columns."""
         (nodes, ghosts), owners = self.split.ghost_entries, self.columns.partition.owners(self.columns.ghosts)
-        to, lent = np.unique(np.array([owners[ghosts], nodes], INT), axis=1)
+        to, lent = np.divmod(distinct(owners[ghosts] * self.rows.own + nodes), self.rows.own)
         borrowed = Numbering(self.rows, self.rows.ranks.trade(lent + self.rows.first, self.rows.routes_to(to)))
         loan = Loan.of(self, borrowed)
         own_columns, _ = Split.of(loan.pattern, loan.columns).parts_of(loan.with_borrowed(self.blocks))
@@ -138,6 +138,8 @@ class Loan:
 
 def own_rows_of(matrix: BlockMatrix, rows: Numbering) -> BlockMatrix:
     """Of one that has a row for each ghost too."""
+    if not len(rows.ghosts):
+        return matrix
     old, queue, size = matrix.pattern, matrix.queue, matrix.height * matrix.width
     first, end = picked(queue, old.starts, np.array([rows.before, rows.before + rows.own])).tolist()
     starts, columns = shifted(old, rows.before, rows.own, -first), part_of(queue, old.columns, first, end)

@@ -31,14 +31,17 @@ class Split:
     @classmethod
     def _made(cls, whole: Pattern, columns: Numbering) -> Split:
         queue, nodes, given = whole.queue, whole.shape[0], (whole.starts, whole.columns, columns.before, columns.own)
-        ghost_starts, own_starts, own_columns = queue.zeros(nodes + 1, INDEX), whole.starts, whole.columns
-        queue.run(count_ghosts, nodes if len(columns.ghosts) else 0, *given, ghost_starts)
+        ghost_starts = queue.zeros(nodes + 1, INDEX)
+        if not len(columns.ghosts):
+            # A copy, or the two would hold each other. Its block size is that of any other rank's own part.
+            own = replace(whole, blocksize=1, _derived={})
+            return cls(own, Pattern.made(queue, (nodes, 0), ghost_starts, queue.empty(0, INDEX), 0), 0)
+        queue.run(count_ghosts, nodes, *given, ghost_starts)
         entries, longest, _ = exclusive_scan(queue, ghost_starts)
-        ghost_columns = queue.empty(entries, INDEX)
-        if len(columns.ghosts):
-            own_starts, own_columns = queue.empty(nodes + 1, INDEX), queue.empty(whole.entries - entries, INDEX)
-            parts = ghost_starts, ghost_columns, own_starts, own_columns
-            queue.run(part_columns, nodes + 1, *given, nodes, *parts, work=whole.mean_row)
+        ghost_columns, own_columns = queue.empty(entries, INDEX), queue.empty(whole.entries - entries, INDEX)
+        own_starts = queue.empty(nodes + 1, INDEX)
+        parts = ghost_starts, ghost_columns, own_starts, own_columns
+        queue.run(part_columns, nodes + 1, *given, nodes, *parts, work=whole.mean_row)
         own = Pattern.made(queue, (nodes, columns.own), own_starts, own_columns, whole.longest_row)
         ghosts = Pattern.made(queue, (nodes, len(columns.ghosts)), ghost_starts, ghost_columns, longest)
         return cls(own, ghosts, columns.before)
@@ -46,7 +49,8 @@ class Split:
     @cached_property
     def surveyed(self) -> Pattern:
         """The own part of a square matrix, with its diagonal and all else that a solver's own matrix needs."""
-        return survey(self.own.queue, self.own.shape, self.own.starts, self.own.columns).pattern
+        own = self.own
+        return own if own.diagonal_at.size else survey(own.queue, own.shape, own.starts, own.columns).pattern
 
     @cached_property
     def ghost_entries(self) -> tuple[HostArray, HostArray]:
