@@ -139,7 +139,8 @@ class Hierarchy:
         (everything, loan), A = replication, self.matrices[-1].blocks
         weights = Weights(*(everything.with_ghosts(A.queue, array, A.height) for array in self.weights[-1]))
         self.replication = replication
-        self.replicated = serial.Hierarchy([loan.with_borrowed(A)], [weights], [], self.noise, self.report)
+        is_small = self.sizes[0] <= MOST_ROWS_INVERTED  # as in a serial solve, it then needs no levels on any device
+        self.replicated = serial.Hierarchy([loan.with_borrowed(A)], [weights], [], self.noise, self.report, is_small)
         return self.replicated
 
 

@@ -66,6 +66,14 @@ def rescaling(**where):
                 solver.update(values=2 * whole[own].data)
 
 
+def a_small_matrix_is_inverted(**where):
+    grid, b = gallery.poisson2d(22), random_vector(484)
+    for whole in (scales(484) @ grid @ scales(484), grid @ scales(484), grid - 1.3 * sp.eye_array(484)):
+        A, own = distributed(whole, uneven=True)
+        check(A, whole, b, result := itersolve.solve(A, b[own], M="amg", **where))
+        assert result.iterations <= 4
+
+
 def rows_that_no_scales_balance(**where):
     whole, b = sp.csr_array(gallery.poisson2d(30) - 0.5 * sp.eye_array(900)), random_vector(900)
     A, own = distributed(whole, uneven=True)

@@ -20,7 +20,8 @@ def test_the_families_take_about_the_serial_iterations_and_repeat():
     scenarios = "multigrid.several_levels", "solving.updates", "solving.null_spaces", "solving.the_automatic_choice"
     for ranks in (1, 3):
         on_ranks(ranks, *scenarios)
-    on_ranks(3, "multigrid.each_kind_of_matrix", "multigrid.rescaling", "multigrid.rows_that_no_scales_balance")
+    awkward = "each_kind_of_matrix", "rescaling", "a_small_matrix_is_inverted", "rows_that_no_scales_balance"
+    on_ranks(3, *(f"multigrid.{scenario}" for scenario in awkward))
     on_ranks(2, "failing.no_memory_at_any_allocation")
     on_ranks(8, "solving.memory_in_proportion")
     on_ranks(4, "solving.the_example")

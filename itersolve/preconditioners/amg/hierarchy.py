@@ -47,6 +47,7 @@ class Hierarchy:
     transfers: list[Transfer]
     noise: float  # the share of a row's scale that is only rounding
     report: Array  # on the range of its numbers
+    must_invert: bool = False  # its one level, which is then a user's whole matrix
 
     @classmethod
     def of_one_level(cls, A: BlockMatrix, noise: float) -> Hierarchy:
@@ -66,12 +67,13 @@ class Hierarchy:
     @property
     def ends_small(self) -> bool:
         last = self.matrices[-1]
-        return last.rows <= (COARSEST_ON_CPU if last.queue.gpu is None else COARSEST_ON_GPU)
+        return self.must_invert or last.rows <= (COARSEST_ON_CPU if last.queue.gpu is None else COARSEST_ON_GPU)
 
     def inverse(self, is_definite: bool) -> Array | None:
         """Of the last level, if that is small enough."""
         if not self.ends_small:
             return None
+        is_definite &= not self.must_invert  # no smoother could make up for the pivots that would be dropped
         return dense_inverse(self.matrices[-1], self.weights[-1], self.noise, is_definite, self.report)
 
     def coarsen(self, modes: Modes | None, is_hermitian: bool, adjoint: BlockMatrix | None = None) -> None:
